@@ -1,0 +1,73 @@
+"""What the policy is told and what it answers. All times are hours on one clock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A job that has not ended and can still run."""
+
+    key: str
+    gpus: int
+    hours: float
+    priority: float = 0.0
+    # Keys that must end first. One that is not in the queue has ended already.
+    waits_on: tuple[str, ...] = ()
+    experiment: str = ""
+    reservation: str | None = None
+    # Why something outside the queue (a person, a file) keeps it from starting.
+    paused: str | None = None
+    # The fraction of the job after which there is a first result.
+    first_look: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    gpus: tuple[int, ...]
+    since: float
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """Everything that the policy decides on."""
+
+    # Running ones too. Among equal priorities, the earlier entry goes first.
+    entries: tuple[Entry, ...]
+    gpus: tuple[int, ...]
+    running: Mapping[str, Running] = field(default_factory=dict)
+    reservations: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # The most jobs of an experiment that run at once.
+    max_parallel: Mapping[str, int] = field(default_factory=dict)
+    # The most jobs without GPUs that run at once.
+    cpu_jobs: int = 8
+    # GPUs that something outside the queue is using, with a word on what. Nobody knows until when.
+    taken: Mapping[int, str] = field(default_factory=dict)
+    # How far a job may overrun the first in line's start and still go ahead, so exact fits are not missed.
+    slack: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    key: str
+    gpus: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """A job's place in a schedule."""
+
+    key: str
+    start: float
+    end: float
+    gpus: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    slots: tuple[Slot, ...]
+    # Jobs that never start, each with the reason.
+    blocked: Mapping[str, str]
+    end: float
+    lower_bound: float
+    first_look: float | None
