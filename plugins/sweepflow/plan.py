@@ -1,0 +1,132 @@
+"""The compiled form of an experiment: plain, frozen values that every other layer reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from sweepflow.errors import Problem
+
+Event = Literal["failure", "hold", "end"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Which plan: a file, and what the command line changed in it."""
+
+    path: str
+    variant: str | None = None
+    # Each as typed: PARAM=VALUE, and [JOB.]KEY=VALUE.
+    sets: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """One thing that must hold for a job to count as done. A relative path starts at the job's folder."""
+
+    kind: Literal["path", "glob", "trainer_state", "command"]
+    value: str
+    optional: bool = False
+    at_least: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """A file that a job waits for, and the jobs of the plan that declare it as an output."""
+
+    path: str
+    producers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One command to run.
+
+    Paths, `cwd` and `env` values still hold their `~` and `$VAR`, to be expanded when they are used;
+    `$$` is a dollar.
+    """
+
+    id: str
+    # The key under `jobs:` that this job comes from.
+    name: str
+    command: str
+    cwd: str
+    # Covers the definition as written. What the `inputs` hold is added when the job is looked at.
+    fingerprint: str
+    axes: Mapping[str, Any] = field(default_factory=dict)
+    # Each axis value as it was typed, for forms and filters.
+    labels: Mapping[str, str] = field(default_factory=dict)
+    gpus: int = 0
+    # Hours; None where the file gives no estimate.
+    estimate: float | None = None
+    priority: float = 0.0
+    needs: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    gates: tuple[Gate, ...] = ()
+    reservation: str | None = None
+    hold: bool = False
+    releases: tuple[str, ...] = ()
+    allow_failure: bool = False
+    outputs: tuple[Output, ...] = ()
+    inputs: tuple[str, ...] = ()
+    first_look: float | None = None
+    retries: int = 0
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Variable -> the name of the secret that fills it.
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    # Seconds: to run at most, between SIGTERM and SIGKILL, and to stay silent on an idle GPU.
+    timeout: float | None = None
+    grace: float = 30.0
+    stall: float | None = None
+    # Set when the job uses values known only at its start: what `spec.at_start` needs to render it again.
+    late: str | None = None
+    # Whether it asks for less memory on a later attempt, by using `attempt` or `job.oom_count`.
+    adapts: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Jobs run in a copy of the git work tree that holds `root`."""
+
+    root: str
+    max_bytes: int = 200_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Notify:
+    """Where notices go: a bash command, or an Airflow notifier's dotted path with its arguments."""
+
+    command: str | None = None
+    notifier: str | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    events: tuple[Event, ...] = ("failure", "hold", "end")
+
+
+@dataclass(frozen=True)
+class Plan:
+    # The DAG id: `finetune`, or `finetune.smoke` for a variant.
+    name: str
+    source: Source
+    # In file order.
+    jobs: tuple[Job, ...]
+    description: str = ""
+    reservations: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    order: Literal["priority", "packed"] = "priority"
+    max_parallel: int | None = None
+    cpu_fallback: bool = False
+    params: Mapping[str, Any] = field(default_factory=dict)
+    # The params that leave the graph's shape alone, so that a trigger form may change them.
+    form_params: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    snapshot: Snapshot | None = None
+    notify: tuple[Notify, ...] = ()
+    # After this many like failures of one entry in a row, the rest of it is held. 0: never.
+    failure_streak: int = 3
+    # No job starts while the home's disk has less than this free.
+    min_free_bytes: int = 1_000_000_000
+    warnings: tuple[Problem, ...] = ()
+
+    @cached_property
+    def by_id(self) -> Mapping[str, Job]:
+        return {job.id: job for job in self.jobs}
