@@ -1,0 +1,118 @@
+"""What is kept for the first in line, and what other jobs may use meanwhile (EASY backfill).
+
+A claim is worked out afresh at every decision, so nothing remembers the start that was promised. Two
+rules keep a stream of small jobs from pushing it back without bound:
+
+- Slack is earned. A running job is taken to end later than its estimate by a tenth of the time that it
+  has run, up to `slack`. A job that has just gone ahead has earned none, so the claimed start never
+  jumps back: it recedes at a tenth of the clock's speed at most, and the clock catches up with it.
+- An overdue job may end at any moment, or not for days. So it counts as ending now when we ask how soon
+  the first in line could start, and as never ending when we ask what is to spare by then.
+"""
+
+from collections.abc import Iterable
+from math import inf
+from typing import NamedTuple
+
+from sweepflow.schedule.board import Board, Run
+from sweepflow.schedule.lane import Lane
+
+# Times closer than this (a third of a millisecond) are the same time: sums of estimates carry rounding.
+INSTANT = 1e-7
+_SLACK_PER_HOUR_RUN = 0.1
+
+
+class _Release(NamedTuple):
+    """When something comes free."""
+
+    soonest: float
+    latest: float
+
+
+class Claim(NamedTuple):
+    lane: Lane
+    # Any job may go ahead that takes at most this long.
+    window: float
+    gpus: frozenset[int]
+    # How many of those GPUs, and of its experiment's `max_parallel`, the first in line can do without.
+    spare_gpus: int
+    spare_places: float
+
+    def first_to_pass(self, lane: Lane, gpus: tuple[int, ...]) -> int | None:
+        """The lane's most urgent job that can run on `gpus` without delaying the first in line."""
+        has_place = self.spare_places >= 1 or lane.experiment != self.lane.experiment
+        if has_place and len(self.gpus.intersection(gpus)) <= self.spare_gpus:
+            return lane.ranks[0]
+        return lane.first_within(self.window + INSTANT) if self.window > 0 else None
+
+
+def can_claim(board: Board, lane: Lane) -> bool:
+    """Whether waiting for running jobs is sure to make room. If not, keeping GPUs idle would not help."""
+    if not lane.width or (board.is_capped(lane) and not _is_overtaken(board, lane)):
+        return False
+    usable = len(board.reservations.access(lane.demand).gpus)
+    return lane.width <= usable or lane.width <= usable + len(_returning(board, lane))
+
+
+def stake_claim(board: Board, lane: Lane, now: float) -> Claim:
+    gpus = _gpu_releases(board, lane, now)
+    board.steps += 2 + len(gpus) // 2
+    start = sorted(release.soonest for release in gpus.values())[lane.width - 1]
+    spare_places = inf
+    if lane.experiment is not None:
+        siblings = sorted(_release(board, run, now) for run in _siblings(board, lane))
+        unused = board.queue.max_parallel[lane.experiment] - len(siblings)
+        if unused <= 0:
+            start = max(start, siblings[-unused].soonest)
+        spare_places = unused + _sure_by(start, siblings) - 1
+    spare_gpus = max(0, _sure_by(start, gpus.values()) - lane.width)
+    return Claim(lane, start - now, frozenset(gpus), spare_gpus, spare_places)
+
+
+def _is_overtaken(board: Board, lane: Lane) -> bool:
+    """A job does not lose its turn because a less urgent one has filled its experiment's `max_parallel`."""
+    if lane.experiment is None or board.queue.max_parallel[lane.experiment] < 1:
+        return False
+    return any(run.rank > lane.ranks[0] for run in _siblings(board, lane))
+
+
+def _siblings(board: Board, lane: Lane) -> list[Run]:
+    return [run for run in board.running.values() if run.job.experiment == lane.experiment]
+
+
+def _returning(board: Board, lane: Lane) -> dict[int, list[Run]]:
+    """Other groups' GPUs that come back once some running jobs have ended, each with those jobs."""
+    reservations, running = board.reservations, board.running
+    last_runs = {
+        name: [running[key] for key in keys]
+        for name, keys in reservations.members.items()
+        if keys <= running.keys()
+    }
+    usable = reservations.access(lane.demand).gpus
+    return {
+        gpu: [run for name in names for run in last_runs[name]]
+        for gpu, names in reservations.owners.items()
+        if gpu not in usable and names <= last_runs.keys()
+    }
+
+
+def _gpu_releases(board: Board, lane: Lane, now: float) -> dict[int, _Release]:
+    idle = _Release(now, now)
+    held = {gpu: _release(board, run, now) for gpu, run in board.holders.items()}
+    releases = {gpu: held.get(gpu, idle) for gpu in board.reservations.access(lane.demand).gpus}
+    if board.reservations.owners:
+        for gpu, runs in _returning(board, lane).items():
+            ends = [held.get(gpu, idle), *(_release(board, run, now) for run in runs)]
+            releases[gpu] = _Release(max(end.soonest for end in ends), max(end.latest for end in ends))
+    return releases
+
+
+def _release(board: Board, run: Run, now: float) -> _Release:
+    if run.due <= now:
+        return _Release(now, inf)
+    end = run.due + min(board.queue.slack, max(0.0, now - run.since) * _SLACK_PER_HOUR_RUN)
+    return _Release(end, end)
+
+
+def _sure_by(time: float, releases: Iterable[_Release]) -> int:
+    return sum(release.latest <= time + INSTANT for release in releases)

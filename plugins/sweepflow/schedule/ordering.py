@@ -1,0 +1,76 @@
+"""The orders that packing may choose from, and the priorities that spell one out."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from math import floor, inf, isfinite, nextafter
+from random import Random
+
+from sweepflow.schedule.model import Entry, Queue
+
+# For each whole-number priority, its jobs from first to last.
+Order = tuple[tuple[Entry, ...], ...]
+
+_STEP = 1e-6
+
+
+class Orders:
+    """Jobs trade places within their whole-number priority, and so trade priorities.
+
+    Handing out the same priorities again, rather than new ones, keeps those places where they were among
+    the jobs of other experiments.
+    """
+
+    def __init__(self, queue: Queue, experiments: Collection[str]) -> None:
+        tiers: dict[int, list[Entry]] = {}
+        for job in sorted(queue.entries, key=lambda job: job.priority):
+            if job.experiment in experiments and job.key not in queue.running and isfinite(job.priority):
+                tiers.setdefault(floor(job.priority), []).append(job)
+        # Where all jobs of a tier are alike and nothing waits on them, no order of it beats another.
+        needed = {key for job in queue.entries for key in job.waits_on}
+        self.given: Order = tuple(tuple(tier) for tier in tiers.values() if _varies(tier, needed))
+        self._places = [_distinct([job.priority for job in tier]) for tier in self.given]
+        self._hours = [sum(job.hours * max(1, job.gpus) for job in tier) for tier in self.given]
+
+    def priorities(self, order: Order) -> Mapping[str, float]:
+        return {
+            job.key: place
+            for tier, places in zip(order, self._places, strict=True)
+            for job, place in zip(tier, places, strict=True)
+        }
+
+    def sorted_by(self, key: Callable[[Entry], tuple[float, ...]]) -> Order:
+        return tuple(tuple(sorted(tier, key=key)) for tier in self.given)
+
+    def neighbour(self, order: Order, rng: Random) -> Order:
+        """Swap two jobs or move one. Tiers with more work in them get more of the tries."""
+        index = rng.choices(range(len(order)), [hours + _STEP for hours in self._hours])[0]
+        tier = list(order[index])
+        one, other = rng.sample(range(len(tier)), 2)
+        if rng.random() < 0.5:
+            tier[one], tier[other] = tier[other], tier[one]
+        else:
+            tier.insert(other, tier.pop(one))
+        return (*order[:index], tuple(tier), *order[index + 1 :])
+
+
+def _varies(tier: Sequence[Entry], needed: Collection[str]) -> bool:
+    kinds = {
+        (job.gpus, job.hours, job.waits_on, job.experiment, job.reservation, job.key in needed and job.key)
+        for job in tier
+    }
+    return len(kinds) > 1
+
+
+def _distinct(priorities: Sequence[float]) -> list[float]:
+    """Sorted priorities with their ties pulled apart, all still below the next whole number."""
+    places = list(_rising(priorities))
+    ceiling = float(floor(priorities[0]) + 1)
+    for index in reversed(range(len(places))):
+        ceiling = places[index] = max(floor(priorities[0]), min(places[index], nextafter(ceiling, -inf)))
+    return places
+
+
+def _rising(priorities: Sequence[float]) -> Iterator[float]:
+    last = -inf
+    for priority in priorities:
+        last = max(priority, last + _STEP)
+        yield last

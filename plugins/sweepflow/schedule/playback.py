@@ -1,0 +1,87 @@
+"""Runs the policy forward in time, from one job's end to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from heapq import heappop, heappush
+from math import inf
+
+from sweepflow.schedule.board import Board, Run
+from sweepflow.schedule.claim import INSTANT
+from sweepflow.schedule.graph import dependents
+from sweepflow.schedule.model import Queue
+from sweepflow.schedule.policy import fill
+
+
+@dataclass(frozen=True, slots=True)
+class Jitter:
+    """How reality differs from the estimates, in hours by key. The policy is not told."""
+
+    overrun: Mapping[str, float] = field(default_factory=dict)
+    # From the end of a job's last dependency until it is ready.
+    lag: Mapping[str, float] = field(default_factory=dict)
+
+
+NO_JITTER = Jitter()
+
+
+class Playback:
+    def __init__(self, queue: Queue, now: float, jitter: Jitter = NO_JITTER) -> None:
+        self.board = Board(queue)
+        # Every job that has started, with its end. Each comes after all that it waited on.
+        self.runs: list[tuple[Run, float]] = []
+        self._now = now
+        self._jitter = jitter
+        # A job's end if it is running, and otherwise the moment at which it is ready.
+        self._events: list[tuple[float, str]] = []
+        self._unmet: dict[str, int] = {}
+        for run in self.board.running.values():
+            self._record(run)
+
+    @property
+    def is_over(self) -> bool:
+        return not self._events
+
+    def play(self, until: float = inf) -> None:
+        """Make every decision up to and including the time `until`, and at least the present one."""
+        while True:
+            self._catch_up()
+            for run in fill(self.board, self._now):
+                self._record(run)
+            if not self._events or self._events[0][0] > until + INSTANT:
+                return
+            self._now = self._events[0][0]
+
+    def _catch_up(self) -> None:
+        """Jobs that end together all end before the next decision, or a wide job would miss its moment."""
+        events, horizon = self._events, self._now + INSTANT
+        while events and events[0][0] <= horizon:
+            self._now, key = heappop(events)
+            if run := self.board.running.get(key):
+                self._end(run)
+            else:
+                self.board.make_ready(self.board.ranks[key])
+
+    def _record(self, run: Run) -> None:
+        end = max(self._now, run.due + self._jitter.overrun.get(run.job.key, 0.0))
+        self.runs.append((run, end))
+        heappush(self._events, (end, run.job.key))
+
+    def _end(self, run: Run) -> None:
+        board, unmet = self.board, self._unmet
+        board.end(run)
+        if run.job.key not in board.ranks:
+            return
+        waiting = self._dependents.get(run.job.key, ())
+        board.steps += 1 + len(waiting) // 8
+        for key in waiting:
+            if key not in unmet:
+                unmet[key] = sum(map(board.ranks.__contains__, board.jobs[board.ranks[key]].waits_on))
+            unmet[key] -= 1
+            if not unmet[key]:
+                heappush(self._events, (self._now + self._jitter.lag.get(key, 0.0), key))
+
+    @cached_property
+    def _dependents(self) -> dict[str, list[str]]:
+        queue = self.board.queue
+        return dependents(job for job in queue.entries if job.paused is None and job.key not in queue.running)

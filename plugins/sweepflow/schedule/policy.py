@@ -1,0 +1,51 @@
+"""What starts now, and where."""
+
+from collections.abc import Iterator
+
+from sweepflow.schedule.board import Board, Run
+from sweepflow.schedule.claim import Claim, can_claim, stake_claim
+from sweepflow.schedule.lane import Lane
+from sweepflow.schedule.model import Queue, Start
+
+
+def decide(queue: Queue, now: float) -> list[Start]:
+    """The jobs to start now. Asked again once they run, it starts nothing more."""
+    return [Start(run.job.key, run.gpus) for run in fill(Board(queue), now)]
+
+
+def fill(board: Board, now: float) -> list[Run]:
+    """Start all that may start. Each start can change who is first in line, so each gets a fresh look."""
+    started = []
+    while choice := min(_candidates(board, now), default=None):
+        rank, gpus, lane = choice
+        started.append(board.start(lane, rank, gpus, now))
+    return started
+
+
+def first_in_line(board: Board) -> Lane | None:
+    """On a filled board, the lane whose head has the claim."""
+    return next((lane for lane in _by_urgency(board) if can_claim(board, lane)), None)
+
+
+def _candidates(board: Board, now: float) -> Iterator[tuple[int, tuple[int, ...], Lane]]:
+    """From each lane that could hold the next job to start, that job's rank and GPUs."""
+    first: Lane | None = None
+    claim: Claim | None = None
+    board.steps += 1 + len(board.ready) // 2
+    for lane in _by_urgency(board):
+        gpus = board.room_for(lane)
+        if gpus is None:
+            if first is None and can_claim(board, lane):
+                first = lane
+        elif first is None:
+            yield lane.ranks[0], gpus, lane
+            return
+        else:
+            claim = claim or stake_claim(board, first, now)
+            rank = claim.first_to_pass(lane, gpus)
+            if rank is not None:
+                yield rank, gpus, lane
+
+
+def _by_urgency(board: Board) -> list[Lane]:
+    return sorted(board.ready, key=lambda lane: lane.ranks[0])

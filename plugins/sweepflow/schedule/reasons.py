@@ -1,0 +1,93 @@
+"""Why a job waits, in plain words."""
+
+from collections.abc import Container, Iterable, Iterator
+
+from sweepflow.schedule.board import Board
+from sweepflow.schedule.lane import Lane
+from sweepflow.schedule.model import Entry, Queue
+from sweepflow.schedule.policy import fill, first_in_line
+
+
+def explain(queue: Queue, now: float) -> dict[str, str]:
+    """The reason of every entry that neither runs nor starts now, in entry order."""
+    board = Board(queue)
+    fill(board, now)
+    return reasons(board, board.running)
+
+
+def reasons(board: Board, started: Container[str], *, for_good: bool = False) -> dict[str, str]:
+    """The reasons on a filled board. `for_good` says that nothing runs, so nothing will change."""
+    ready = dict(_of_ready_jobs(board))
+    found = {}
+    for job in board.queue.entries:
+        if job.key in started:
+            continue
+        if job.paused is not None:
+            found[job.key] = job.paused
+        elif job.gpus > len(board.queue.gpus):
+            found[job.key] = f"needs {_count(job.gpus, 'GPU')}; the machine has {len(board.queue.gpus)}"
+        else:
+            found[job.key] = ready.get(job.key) or _dependencies(board, job, started, for_good)
+    return found
+
+
+def _dependencies(board: Board, job: Entry, started: Container[str], for_good: bool) -> str:
+    queued = (key for key in dict.fromkeys(job.waits_on) if key in board.ranks)
+    first, *rest = (key for key in queued if key in board.running or key not in started)
+    name = _name(board.jobs[board.ranks[first]], job)
+    text = f"waits for {name} and {len(rest)} more" if rest else f"waits for {name}"
+    return f"{text}, which cannot start" if for_good else text
+
+
+def _of_ready_jobs(board: Board) -> Iterator[tuple[str, str]]:
+    first = first_in_line(board)
+    leader = board.jobs[first.ranks[0]] if first else None
+    for lane in board.ready:
+        lack = _lack(board, lane)
+        for job in map(board.jobs.__getitem__, lane.ranks):
+            if job is leader:
+                yield job.key, f"{lack}; first in line"
+            elif lack is None and leader is not None:
+                yield job.key, f"would delay {_name(leader, job)}, which is first in line"
+            elif lack is not None:
+                yield job.key, lack
+
+
+def _lack(board: Board, lane: Lane) -> str | None:
+    """What there is too little of, if anything."""
+    if board.room_for(lane) is not None:
+        return None
+    if lane.experiment is not None and board.is_capped(lane):
+        limit = board.queue.max_parallel[lane.experiment]
+        return f"its experiment runs at most {_count(limit, 'job')} at once (max_parallel)"
+    if not lane.width:
+        return f"at most {_count(board.queue.cpu_jobs, 'job')} without GPUs may run at once"
+    usable = board.reservations.access(lane.demand).gpus
+    free = len(usable & board.free)
+    closed = [gpu for gpu in sorted(board.queue.gpus) if gpu not in usable]
+    # GPUs closed to the job are worth a word only where they are what stands in its way.
+    if lane.width <= len(usable):
+        closed = [gpu for gpu in closed if gpu not in board.holders]
+        if free + len(closed) < lane.width:
+            closed = []
+    return "; ".join([f"needs {_count(lane.width, 'GPU')}, {free} free", *_closures(board, closed)])
+
+
+def _closures(board: Board, gpus: Iterable[int]) -> Iterator[str]:
+    alike: dict[str, list[str]] = {}
+    for gpu in gpus:
+        if gpu in board.queue.taken:
+            why = f"taken: {board.queue.taken[gpu]}"
+        else:
+            why = f"reserved for {' and '.join(sorted(board.reservations.owners[gpu]))}"
+        alike.setdefault(why, []).append(str(gpu))
+    for why, ids in alike.items():
+        yield f"GPU {ids[0]} is {why}" if len(ids) == 1 else f"GPUs {', '.join(ids)} are {why}"
+
+
+def _name(job: Entry, seen_from: Entry) -> str:
+    return job.key.removeprefix(f"{job.experiment}/") if job.experiment == seen_from.experiment else job.key
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
