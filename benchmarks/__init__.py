@@ -1,0 +1,1 @@
+"""sweepflow measured beside its peers. Run with `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""What it costs to turn a YAML file into an Airflow DAG."""
