@@ -1,61 +1,61 @@
-"""Scores an order by playing it out: once as estimated, and a few times as it might really go."""
+"""Measures an order by playing it out, as estimated or as it might really go, within a budget."""
 
-from math import inf
+from collections.abc import Sequence
 from random import Random
 from statistics import fmean
 from typing import NamedTuple
 
+from sweepflow.schedule.board import Run
 from sweepflow.schedule.model import Queue
 from sweepflow.schedule.playback import NO_JITTER, Jitter, Playback
 
-_TRIALS = 3
-# The forecast's share of the score. The jittered trials share the rest.
-_FORECAST_WEIGHT = 0.5
-
 
 class Score(NamedTuple):
-    # The expected end, as a blend of the forecast and the trials. Lower is better.
-    cost: float
-    forecast: float
+    """Hours from now."""
+
+    end: float
+    # When the average GPU finishes: later for every gap in the schedule, but blind to a ragged end.
+    mean_end: float
+    runs: Sequence[tuple[Run, float]]
+
+    def cost(self, progress: float) -> float:
+        """From the mean end at a `progress` of 0 to the true end at 1."""
+        return self.mean_end + progress * (self.end - self.mean_end)
 
 
 class Judge:
-    """Every order meets the same trials, so a difference in score is the orders' own."""
-
     def __init__(self, queue: Queue, now: float, budget: float) -> None:
+        self._queue = queue
         self._now = now
         self._budget = budget
-        self._steps = 0.0
-        self._trials = [_jitter(queue, Random(seed)) for seed in range(_TRIALS)]
-        # The least that a trial has added to any forecast.
-        self._least_delay = inf
+        self._steps = 0
+        self._trials: dict[int, Jitter] = {}
 
     @property
     def spent(self) -> float:
         """The share of the budget that is used up."""
         return self._steps / self._budget
 
-    def score(self, queue: Queue, to_beat: float = inf) -> Score:
-        """Most orders are bad, so the cost is infinite as soon as it looks sure to be above `to_beat`."""
-        forecast = self._end(queue, NO_JITTER)
-        delays: list[float] = []
-        for trial in self._trials:
-            hoped = [self._least_delay] * (_TRIALS - len(delays))
-            if _cost(forecast, delays + hoped) > to_beat:
-                return Score(inf, forecast)
-            delays.append(self._end(queue, trial) - forecast)
-        self._least_delay = min(self._least_delay, fmean(delays))
-        return Score(_cost(forecast, delays), forecast)
+    def forecast(self, queue: Queue) -> Score:
+        playback = self._play(queue, NO_JITTER)
+        last = {gpu: end for run, end in playback.runs for gpu in run.gpus}
+        end = self._end(playback)
+        return Score(end, fmean(last.values()) - self._now if last else end, playback.runs)
 
-    def _end(self, queue: Queue, jitter: Jitter) -> float:
+    def trial(self, queue: Queue, number: int) -> float:
+        """The end under jitter. A numbered trial is the same for every order, so they compare fairly."""
+        if number not in self._trials:
+            self._trials[number] = _jitter(self._queue, Random(number))
+        return self._end(self._play(queue, self._trials[number]))
+
+    def _play(self, queue: Queue, jitter: Jitter) -> Playback:
         playback = Playback(queue, self._now, jitter)
         playback.play()
         self._steps += playback.board.steps
+        return playback
+
+    def _end(self, playback: Playback) -> float:
         return max((end for _, end in playback.runs), default=self._now) - self._now
-
-
-def _cost(forecast: float, delays: list[float]) -> float:
-    return forecast + (1 - _FORECAST_WEIGHT) * fmean(delays)
 
 
 def _jitter(queue: Queue, rng: Random) -> Jitter:

@@ -1,8 +1,8 @@
 """The orders that packing may choose from, and the priorities that spell one out."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import floor, inf, isfinite, nextafter
-from random import Random
 
 from sweepflow.schedule.model import Entry, Queue
 
@@ -10,6 +10,15 @@ from sweepflow.schedule.model import Entry, Queue
 Order = tuple[tuple[Entry, ...], ...]
 
 _STEP = 1e-6
+
+
+def reprioritised(queue: Queue, priorities: Mapping[str, float]) -> Queue:
+    """The same queue with these priorities. Keys that are not in it are ignored."""
+    return replace(queue, entries=tuple(_with(job, priorities.get(job.key)) for job in queue.entries))
+
+
+def _with(job: Entry, priority: float | None) -> Entry:
+    return job if priority is None or priority == job.priority else replace(job, priority=priority)
 
 
 class Orders:
@@ -28,7 +37,6 @@ class Orders:
         needed = {key for job in queue.entries for key in job.waits_on}
         self.given: Order = tuple(tuple(tier) for tier in tiers.values() if _varies(tier, needed))
         self._places = [_distinct([job.priority for job in tier]) for tier in self.given]
-        self._hours = [sum(job.hours * max(1, job.gpus) for job in tier) for tier in self.given]
 
     def priorities(self, order: Order) -> Mapping[str, float]:
         return {
@@ -39,17 +47,6 @@ class Orders:
 
     def sorted_by(self, key: Callable[[Entry], tuple[float, ...]]) -> Order:
         return tuple(tuple(sorted(tier, key=key)) for tier in self.given)
-
-    def neighbour(self, order: Order, rng: Random) -> Order:
-        """Swap two jobs or move one. Tiers with more work in them get more of the tries."""
-        index = rng.choices(range(len(order)), [hours + _STEP for hours in self._hours])[0]
-        tier = list(order[index])
-        one, other = rng.sample(range(len(tier)), 2)
-        if rng.random() < 0.5:
-            tier[one], tier[other] = tier[other], tier[one]
-        else:
-            tier.insert(other, tier.pop(one))
-        return (*order[:index], tuple(tier), *order[index + 1 :])
 
 
 def _varies(tier: Sequence[Entry], needed: Collection[str]) -> bool:
