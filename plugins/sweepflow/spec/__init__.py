@@ -1,0 +1,60 @@
+"""From an experiment file to a frozen `Plan`.
+
+The compiler is imported on first use: most callers of this package only list files or start a job, and
+should not pay for YAML and Jinja.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sweepflow.plan import Job, Plan, Source
+from sweepflow.spec.convert import duration_seconds
+from sweepflow.spec.files import experiment_files
+from sweepflow.spec.values import as_text, is_number, scalar
+
+__all__ = ["at_start", "duration_seconds", "experiment_files", "load", "same_value"]
+
+
+def load(
+    source: Source,
+    runs: Path,
+    *,
+    read: Callable[[Path], bytes] = Path.read_bytes,
+    params: Mapping[str, Any] | None = None,
+) -> Plan:
+    """Compile an experiment file or a flat plan, or raise `SpecError` with everything wrong in it.
+
+    Every file goes through `read`, by absolute path. `params` are a trigger form's values, applied last.
+    """
+    from sweepflow.spec import loading
+
+    return loading.load(source, runs, read, params or {})
+
+
+def at_start(job: Job, *, env: Mapping[str, str], attempt: int, oom_count: int, resume: str) -> Job:
+    """The job with its `command` and `env` rendered from the values that are known only now.
+
+    Raises `SpecError` where an expression fails on them, as it does on a variable that is not set.
+    """
+    if job.late is None:
+        return job
+    from sweepflow.spec import late
+
+    return late.thaw(job, env, {"attempt": attempt, "oom_count": oom_count, "resume": resume})
+
+
+def same_value(typed: str, job: Job, axis: str) -> bool:
+    """Whether `AXIS=typed` names this job's value: `0.001` names `1e-3`, and `[1, 2]` names `[1,2]`."""
+    if axis not in job.axes:
+        return False
+    own, value = job.axes[axis], scalar(typed)
+    if typed == job.labels.get(axis):
+        return True
+    if isinstance(own, list | dict):
+        return _bare(typed) == _bare(as_text(own))
+    return bool(value == own and is_number(value) == is_number(own))
+
+
+def _bare(text: str) -> str:
+    return "".join(char for char in text if char not in " '\"")

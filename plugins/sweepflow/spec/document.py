@@ -1,0 +1,101 @@
+"""One mapping from an experiment file, the bases that it extends, and the chosen variant."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sweepflow.spec import convert, keys, limits, yamlfile
+from sweepflow.spec.decoding import decode
+from sweepflow.spec.problems import Mistake, Problems
+from sweepflow.spec.values import Map, Place
+
+Read = Callable[[Path], bytes]
+
+# Under these a null is a value, or has a lower layer to cancel, so a merge must keep it.
+_KEEP_NULL = ("params", "vars", "let", "args", "env", "reservations", "variants")
+
+
+def read_text(path: Path, file: str, read: Read, asked_at: Place) -> str:
+    try:
+        if read is Path.read_bytes:
+            limits.SIZE.check(path.stat().st_size, "the file has", Place(file, None))
+        return decode(read(path), file)
+    except OSError as error:
+        raise Mistake(f"cannot read {path}: {error.strerror or error}", "check the path", asked_at) from None
+
+
+class Reader:
+    def __init__(self, read: Read, problems: Problems) -> None:
+        self._read = read
+        self._problems = problems
+
+    def experiment(self, path: Path, file: str, variant: str | None) -> tuple[Map, dict[str, Map]]:
+        """The experiment as the variant has it, and all the variants there are."""
+        top = self._file(path, file, Place(file, None), ())
+        variants = {}
+        for name, body, place in keys.section(top, "variants", self._problems):
+            with self._problems.at(place):
+                if body is not None:
+                    variants[name] = self._variant(name, body)
+        if variant is None:
+            return top, variants
+        if variant not in variants:
+            fix = f"the variants are: {', '.join(variants)}" if variants else "the file has no variants"
+            raise Mistake(f"there is no variant '{variant}'", fix, top.places.get("variants"))
+        chosen = variants[variant]
+        return merge(top, self._extended(chosen, (path,))), variants
+
+    def _variant(self, name: str, body: Any) -> Map:
+        known = keys.known(convert.named(name, convert.mapping, body), keys.TOP, self._problems)
+        if "variants" in known:
+            raise Mistake("a variant cannot have variants", "move them to the top", known.places["variants"])
+        return known
+
+    def _file(self, path: Path, file: str, asked_at: Place, chain: tuple[Path, ...]) -> Map:
+        top = yamlfile.parse(read_text(path, file, self._read, asked_at), file, self._problems)
+        if not isinstance(top, Map):
+            message = "the file is empty" if top is None else "the file must be a mapping of keys"
+            raise Mistake(message, "start with: jobs: {hello: {run: echo hello}}", Place(file, 1))
+        return self._extended(keys.known(top, keys.TOP, self._problems), (*chain, path))
+
+    def _extended(self, top: Map, chain: tuple[Path, ...]) -> Map:
+        result = Map(top.place)
+        for written in convert.flat(top.pop("extends", None)):
+            place = top.places["extends"]
+            if not isinstance(written, str):
+                raise Mistake("'extends' must name a file", "write extends: _base.yaml", place)
+            file = os.path.normpath(Path(place.file).parent / os.path.expanduser(written))  # noqa: PTH111
+            path = absolute(file)
+            if path in chain:
+                circle = " -> ".join(link.name for link in (*chain[chain.index(path) :], path))
+                raise Mistake(f"the files extend each other: {circle}", "remove one 'extends'", place)
+            limits.DEPTH.check(len(chain), "'extends' reaches", place)
+            base = self._file(path, file, place, chain)
+            # Two files with one name would hide each other.
+            base.pop("name", None)
+            result = merge(result, base)
+        return merge(result, top)
+
+
+def absolute(path: str | Path) -> Path:
+    """Without following links: a linked experiment belongs to the folder that holds the link."""
+    return Path(os.path.normpath(Path(path).absolute()))
+
+
+def merge(base: Map, over: Map, keep_null: bool = False, names_jobs: bool = False) -> Map:
+    """Mappings merge by key, anything else replaces, and null removes."""
+    result = Map(over.place)
+    for key, value in base.items():
+        result.put(key, value, base.places[key])
+    for key, value in over.items():
+        if isinstance(value, Map) and isinstance(base.get(key), Map):
+            keeps = keep_null or (key in _KEEP_NULL and not names_jobs)
+            result.put(
+                key, merge(base[key], value, keeps, key == "jobs" and not names_jobs), over.places[key]
+            )
+        elif value is None and key in base and not keep_null:
+            del result[key]
+        else:
+            result.put(key, value, over.places[key])
+    return result

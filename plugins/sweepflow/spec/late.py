@@ -1,0 +1,212 @@
+"""Jobs that use what is known only at their start.
+
+`freeze` keeps the job's templates, the results of the expressions that are settled, and just the values
+that the others could read. `thaw` finishes the work with no file and no plan.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sweepflow.plan import Job
+from sweepflow.spec import arguments, command, paths
+from sweepflow.spec.draft import Draft
+from sweepflow.spec.expression import Expression
+from sweepflow.spec.points import Point
+from sweepflow.spec.problems import Abandoned, Mistake, Problems
+from sweepflow.spec.sandbox import View, settle, unknown
+from sweepflow.spec.scope import AT_FIRST, RESERVED, Scope
+from sweepflow.spec.script import Script
+from sweepflow.spec.template import Template, compile_value
+from sweepflow.spec.values import NOTHING, Place, Raw, Typed, scalar
+
+_ADAPTING = {("attempt",), ("job", "attempt"), ("job", "oom_count"), ("job",)}
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    text: str
+    adapts: bool
+    # What decides the command beside the variables, where the plan's own rendering cannot show it.
+    definition: Any
+
+
+def freeze(draft: Draft, script: Script, root: str) -> Frozen:
+    entry = draft.entry
+    settled, unsettled, on_env = {}, [], []
+    for expression in (
+        *script.expressions,
+        *(e for layer in (*entry.args, *entry.env) for e in layer.expressions),
+    ):
+        mark = len(draft.late)
+        value = draft.value(expression)
+        if len(draft.late) == mark:
+            settled[expression.source] = value
+        else:
+            unsettled.append(expression)
+            if any(name.startswith("env") for name in draft.late[mark:]):
+                on_env.append(expression)
+    reach = _Reach(draft, unsettled)
+    stored = {
+        "run": [script.written, script.place],
+        "args": [_template(layer) for layer in entry.args],
+        "env": [_template(layer) for layer in entry.env],
+        "style": sorted(draft.setting("args_style")),
+        "settled": _pack(settled),
+        "values": [[path, _pack(value)] for path, value in reach.values.items()],
+        "lets": {name: _template(let) for name, let in reach.lets.items()},
+    }
+    adapts = not _ADAPTING.isdisjoint(reach.paths)
+    return Frozen(json.dumps(stored, separators=(",", ":")), adapts, _definition(draft, on_env, root))
+
+
+def _definition(draft: Draft, expressions: list[Expression], root: str) -> Any:
+    """A stand-in hides the branch not taken in `a if env.X else b`, so such an expression counts as written."""
+    involved = [
+        e
+        for e in expressions
+        if not (len(e.paths) == 1 and ".".join(e.paths[0]) == e.source and e.paths[0][0] == "env")
+    ]
+    if not involved:
+        return None
+    reach = _Reach(draft, involved)
+    values = sorted(
+        json.dumps([path, _pack(command.without(root, value))]) for path, value in reach.values.items()
+    )
+    lets = sorted((name, json.dumps(_pack(let.written))) for name, let in reach.lets.items())
+    return [sorted({" ".join(expression.source.split()) for expression in involved}), values, lets]
+
+
+class _Reach:
+    """All that some expressions could read, in any branch and through any `let`."""
+
+    def __init__(self, draft: Draft, expressions: Iterable[Expression]) -> None:
+        self.paths: set[tuple[str, ...]] = set()
+        self.values: dict[tuple[str, ...], Any] = {}
+        self.lets: dict[str, Template] = {}
+        self._draft = draft
+        waiting = [path for expression in expressions for path in expression.paths]
+        while waiting:
+            path = waiting.pop()
+            if path not in self.paths:
+                self.paths.add(path)
+                waiting += self._take(path)
+
+    def _take(self, path: tuple[str, ...]) -> list[tuple[str, ...]]:
+        name, point = path[0], self._draft.point
+        if name in ("env", "attempt") or (name == "job" and path[1:2] and path[1] in AT_FIRST):
+            return []
+        if name == "job" and path[1:2] not in (("id",), ("name",), ("dir",), ("gpus",)):
+            return [("job", key) for key in ("id", "name", "dir", "gpus")]
+        mark = len(self._draft.late)
+        try:
+            self._keep(path, mark)
+            if len(self._draft.late) == mark:
+                return []
+        except (Mistake, Abandoned):
+            # In a branch not taken, perhaps. If it is taken after all, the mistake is made again then.
+            pass
+        if name in RESERVED or name in point.axes or name not in self._draft.lets:
+            return []
+        let = self.lets[name] = self._draft.lets[name]
+        return [path for expression in let.expressions if not expression.error for path in expression.paths]
+
+    def _keep(self, path: tuple[str, ...], mark: int) -> None:
+        value, depth = self._draft.lookup(path[0]), 1
+        if len(self._draft.late) > mark:
+            return
+        while depth < len(path) and isinstance(value, Mapping):
+            if path[depth] not in value:
+                if path[depth] not in ("get", "items", "keys", "values"):
+                    value = {}
+                break
+            value, depth = value[path[depth]], depth + 1
+        value = settle(value)
+        if value != {} or path[:depth] not in self.values:
+            self.values[path[:depth]] = value
+
+
+def _template(template: Template) -> list[Any]:
+    return [_pack(template.written), template.place]
+
+
+def _pack(value: Any) -> Any:
+    """JSON that keeps what plain JSON loses: spellings, `raw`, and keys that are not text."""
+    if isinstance(value, Typed):
+        return {"typed": value.text}
+    if isinstance(value, Raw):
+        return {"raw": None if value is NOTHING else str(value)}
+    if isinstance(value, dict):
+        return {"pairs": [[_pack(key), _pack(item)] for key, item in value.items()]}
+    return [_pack(item) for item in value] if isinstance(value, list) else value
+
+
+def _unpack(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unpack(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "pairs" in value:
+        return {_unpack(key): _unpack(item) for key, item in value["pairs"]}
+    if "typed" in value:
+        return scalar(value["typed"])
+    return NOTHING if value["raw"] is None else Raw(value["raw"])
+
+
+class _Env(View):
+    label = "env"
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+
+    def __getitem__(self, name: str) -> str:
+        return self._env[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._env)
+
+    def missing(self, key: str) -> Any:
+        fix = f"export {key} before the run, or write env.{key} | default(...)"
+        return unknown(f"the variable {key} is not set", lambda: fix)
+
+
+class _Start(Scope):
+    __slots__ = ("_settled",)
+
+    def __init__(self, stored: dict[str, Any], env: Mapping[str, str], now: Mapping[str, Any]) -> None:
+        names: dict[str, Any] = {}
+        # Short paths first, so that `vars.a` is added to `vars` and not replaced by it.
+        for (*parents, last), value in sorted(stored["values"], key=lambda pair: len(pair[0])):
+            holder = names
+            for parent in parents:
+                holder = holder.setdefault(parent, {})
+            holder[last] = _unpack(value)
+        names |= {"job": {**names.get("job", {}), **now}, "attempt": now["attempt"], "env": _Env(env)}
+        lets = {
+            name: compile_value(_unpack(let), Place(*place)) for name, (let, place) in stored["lets"].items()
+        }
+        axes = {name: value for name, value in names.items() if name not in RESERVED}
+        super().__init__(names, lets, Point(axes, {}, {}))
+        self._settled = _unpack(stored["settled"])
+
+    def value(self, expression: Expression) -> Any:
+        return self._settled[expression.source] if expression.source in self._settled else expression(self)
+
+
+def thaw(job: Job, env: Mapping[str, str], now: Mapping[str, Any]) -> Job:
+    stored = json.loads(job.late or "")
+    written, place = stored["run"][0], Place(*stored["run"][1])
+    problems = Problems(place.file)
+    with problems.at(place):
+        scope = _Start(stored, env, now)
+        script = Script(written, place)
+        args = (compile_value(_unpack(layer), Place(*at)).render(scope) for layer, at in stored["args"])
+        words = arguments.words(command.merged("args", args), frozenset(stored["style"]))
+        layers = (
+            compile_value(_unpack(layer), Place(*at), paths.dialect).render(scope)
+            for layer, at in stored["env"]
+        )
+        variables, _ = command.environment(command.merged("env", layers))
+        return replace(job, command=command.command(script, script.values(scope), words), env=variables)
+    raise problems.as_error()

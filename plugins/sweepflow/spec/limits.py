@@ -1,0 +1,46 @@
+"""How large input may be, and the settings that allow more."""
+
+import os
+from dataclasses import dataclass
+
+from sweepflow.spec.problems import Mistake, TooLarge
+from sweepflow.spec.values import Place
+
+# What one value weighs beside its text, so that a million empty lists count as large too.
+VALUE_WEIGHT = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    setting: str
+    default: int
+    unit: str
+
+    @property
+    def value(self) -> int:
+        typed = os.environ.get(self.setting, "").replace("_", "").replace(",", "").strip()
+        if not typed:
+            return self.default
+        if not typed.isdecimal() or len(typed) > 18:
+            message = f"{self.setting} is '{typed}', which is not a whole number"
+            raise Mistake(message, f"set it to a number of {self.unit}, or unset it")
+        return int(typed)
+
+    def check(self, amount: int, what: str, place: Place | None = None) -> None:
+        if amount > self.value:
+            raise self.exceeded(amount, what, place)
+
+    def exceeded(self, amount: int, what: str, place: Place | None = None) -> TooLarge:
+        figure = f"{amount:,}" if amount < 10**18 else "over 10^18"
+        return TooLarge(
+            f"{what} {figure} {self.unit}; the limit is {self.value:,}",
+            f"make it smaller, or raise the limit with {self.setting}",
+            place,
+        )
+
+
+SIZE = Limit("SWEEPFLOW_MAX_BYTES", 10_000_000, "bytes")
+DEPTH = Limit("SWEEPFLOW_MAX_DEPTH", 64, "levels")
+JOBS = Limit("SWEEPFLOW_MAX_JOBS", 100_000, "jobs")
+LINKS = Limit("SWEEPFLOW_MAX_DEPENDENCIES", 2_000_000, "dependencies")
+PLAN_SIZE = Limit("SWEEPFLOW_MAX_PLAN_BYTES", 200_000_000, "bytes")

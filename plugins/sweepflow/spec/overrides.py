@@ -1,0 +1,149 @@
+"""`--set`, `--arg` and the trigger form: values that come from outside the file."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from sweepflow.spec import convert, yamlfile
+from sweepflow.spec.decoding import check_text
+from sweepflow.spec.problems import Mistake, Problems, closest, suggest
+from sweepflow.spec.values import Place, as_text, is_bool, is_number, plain, scalar, shown
+
+
+def set_params(
+    declared: dict[str, Any], sets: Iterable[str], form: Mapping[str, Any], problems: Problems
+) -> dict[str, Any]:
+    params = dict(declared)
+    for typed in sets:
+        with problems.at(Place(f"--set {typed}", None)):
+            name, text = _split(typed, "PARAM=VALUE")
+            params = _set(params, [name] if name in params else name.split("."), text, problems)
+    for name, value in form.items():
+        with problems.at(Place("the trigger form", None)):
+            _require(name, params)
+            params[name] = _fit(name, _from_form(value, params[name], problems), params[name])
+    return params
+
+
+def _split(typed: str, shape: str) -> tuple[str, str]:
+    check_text(typed)
+    name, equals, text = typed.partition("=")
+    if not equals or not name.strip():
+        raise Mistake(
+            f"{shown(typed)} is not of the form {shape}", f"write {shape}, with no spaces around the '='"
+        )
+    return name.strip(), text
+
+
+def _require(name: str, params: Mapping[str, Any]) -> None:
+    if name not in params:
+        raise Mistake(f"there is no param '{name}'", suggest(name, params, "declare it under 'params'"))
+
+
+def _set(params: dict[str, Any], path: list[str], text: str, problems: Problems) -> dict[str, Any]:
+    name, *rest = path
+    _require(name, params)
+    own = params[name]
+    if rest:
+        return {**params, name: _set(convert.named(name, convert.mapping, own), rest, text, problems)}
+    return {**params, name: _fit(name, _read(text, own, problems), own)}
+
+
+def _read(text: str, like: Any, problems: Problems) -> Any:
+    """YAML, but text that does not open like YAML stays whole: `a #1` and `note: x` lose nothing."""
+    if not text and isinstance(like, str):
+        return text
+    if not text.lstrip().startswith(("[", "{", '"', "'", "!!")) and not isinstance(like, list | dict):
+        return scalar(text.strip())
+    try:
+        return yamlfile.parse(text, "the value", problems)
+    except Mistake as mistake:
+        raise Mistake(mistake.message, mistake.fix) from None
+
+
+def _from_form(value: Any, own: Any, problems: Problems) -> Any:
+    """A form hands back JSON, which has lost the spelling of numbers: take it from the file again."""
+    if (value == plain(own) and is_bool(value) == is_bool(own)) or (
+        value in ("", None) and own in ("", None)
+    ):
+        return own
+    if isinstance(value, str):
+        check_text(value)
+        structured = isinstance(own, list | dict)
+        return _read(value, own, problems) if structured else own if value == as_text(own) else value
+    if isinstance(value, list):
+        known = own if isinstance(own, list) else []
+        return [_from_form(item, _counterpart(item, known), problems) if known else item for item in value]
+    if isinstance(value, dict) and isinstance(own, dict):
+        return {
+            key: _from_form(item, own[key], problems) if key in own else item for key, item in value.items()
+        }
+    return scalar(repr(value)) if isinstance(value, float) else value
+
+
+def _counterpart(item: Any, known: list[Any]) -> Any:
+    return next((own for own in known if item in (plain(own), as_text(own))), known[0])
+
+
+def _fit(name: str, value: Any, own: Any) -> Any:
+    """Read a value as the kind of thing that the file's own value is."""
+    if value is None or value is own:
+        return value
+    if isinstance(own, list):
+        if isinstance(value, str) and "," in value:
+            raise Mistake(f"'{name}' is a list, and {shown(value)} is one text", f"write [{value}]")
+        items = value if isinstance(value, list) else [value]
+        uniform = own and (all(map(is_number, own)) or all(map(is_bool, own)))
+        return [_fit(name, item, own[0]) for item in items] if uniform else items
+    if isinstance(own, dict) and isinstance(value, dict):
+        return {key: _fit(name, item, own.get(key)) for key, item in value.items()}
+    if is_bool(own) and not is_bool(value) and not isinstance(value, list):
+        truth = convert.named(name, convert.boolean, value)
+        return own if truth == own else truth
+    if is_number(own) and isinstance(value, str):
+        convert.named(name, convert.refuse_decimal_comma, value)
+        return number if is_number(number := scalar(value.strip())) else value
+    return value
+
+
+def extra_args(
+    typed_args: Iterable[str], own_args: Mapping[str, list[Any]], problems: Problems
+) -> dict[str, list[tuple[Any, Place]]]:
+    """For each job entry, the layers that `--arg` lays over `own_args`, its layers in the file."""
+    layers: dict[str, list[tuple[Any, Place]]] = {name: [] for name in own_args}
+    for typed in typed_args:
+        place = Place(f"--arg {typed}", None)
+        with problems.at(place):
+            key, text = _split(typed, "[JOB.]KEY=VALUE")
+            names, key = _targets(key, own_args)
+            for name in names:
+                layers[name].append((_layer(key, text, own_args[name], problems), place))
+    return layers
+
+
+def _targets(key: str, own_args: Mapping[str, list[Any]]) -> tuple[Collection[str], str]:
+    if named := [name for name in own_args if key.startswith(name + ".") and key != name + "."]:
+        name = max(named, key=len)
+        return [name], key[len(name) + 1 :]
+    head, dot, _ = key.partition(".")
+    written = [layer for layers in own_args.values() for layer in layers if isinstance(layer, dict)]
+    if (
+        dot
+        and not any(head in layer or key in layer for layer in written)
+        and (meant := closest(head, own_args))
+    ):
+        raise Mistake(f"there is no job '{head}'", f"did you mean '{meant}'?")
+    return [name for name, layers in own_args.items() if layers] or own_args, key
+
+
+def _layer(key: str, text: str, own: list[Any], problems: Problems) -> dict[str, Any]:
+    """`opt.lr` reaches into `opt` where that is a mapping, and is an argument's name otherwise."""
+    written = {name: item for layer in own if isinstance(layer, dict) for name, item in layer.items()}
+    value = _read(text, None, problems)
+    if is_bool(written.get(key)) and isinstance(value, str) and "${{" not in value:
+        value = convert.named(key, convert.boolean, value)
+    head, *rest = key.split(".")
+    if not isinstance(written.get(head), dict):
+        return {key: value}
+    for name in reversed(rest):
+        value = {name: value}
+    return {head: value}

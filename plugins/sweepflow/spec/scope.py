@@ -1,0 +1,177 @@
+"""The names that an expression sees."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sweepflow.spec import pending
+from sweepflow.spec.expression import Expression
+from sweepflow.spec.points import NO_AXES, Point
+from sweepflow.spec.problems import Mistake, suggest
+from sweepflow.spec.sandbox import View, unknown
+from sweepflow.spec.template import Template
+from sweepflow.spec.values import shown
+
+RESERVED = frozenset(("params", "vars", "axes", "index", "job", "needs", "env", "attempt"))
+# What is known only when a job starts, and what the plan shows meanwhile.
+AT_FIRST = {"attempt": 1, "oom_count": 0, "resume": ""}
+# Noted among the late names where the plan can only guess what an expression will make of a variable.
+GUESSED = "env"
+
+
+class Params(View):
+    """Notes which params are read, which tells the ones that a trigger form may change."""
+
+    label = "params"
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._values[name]
+        self.read.add(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+
+class _PendingEnv(View):
+    label = "env"
+
+    def __init__(self, late: list[str]) -> None:
+        self._late = late
+
+    def __getitem__(self, name: str) -> pending.Pending:
+        if not isinstance(name, str) or not (name.isidentifier() and name.isascii()) or name == "get":
+            raise KeyError(name)
+        self._late.append(f"env.{name}")
+        return pending.Pending.of(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name].or_else(default)
+
+    def __iter__(self) -> Iterator[str]:
+        raise Mistake(
+            "'env' cannot be used whole", "name a variable, as env.HOME; an axis called env is axes.env"
+        )
+
+    def missing(self, key: str) -> Any:
+        raise Mistake(f"{shown(key)} is not a variable's name", "use letters, digits and '_'")
+
+
+class Scope:
+    """Works a `let` out when it is first used, and keeps track of what was read."""
+
+    __slots__ = ("_globals", "_known", "_working", "late", "lets", "point", "read_axes")
+
+    def __init__(
+        self, names: Mapping[str, Any], lets: Mapping[str, Template], point: Point = NO_AXES
+    ) -> None:
+        self.point = point
+        self.lets = lets
+        # Each name read so far whose value comes only at the job's start.
+        self.late: list[str] = []
+        # Whether anything so far could come out otherwise at another point.
+        self.read_axes = False
+        self._globals = names
+        self._known: dict[str, tuple[Any, list[str]]] = {}
+        self._working: tuple[str, ...] = ()
+
+    def value(self, expression: Expression) -> Any:
+        if expression.source in RESERVED and expression.source in self.point.axes:
+            name = expression.source
+            raise expression.locate(Mistake(f"'{name}' is a reserved name", f"reach the axis as axes.{name}"))
+        mark = len(self.late)
+        try:
+            value = expression(self)
+        except Mistake as mistake:
+            if mistake.certain or not self._read_variable(mark):
+                raise
+            return self._guess(mark)
+        if len(self.late) > mark and isinstance(value, str) and pending.is_damaged(value):
+            return self._guess(mark)
+        return value
+
+    def _read_variable(self, mark: int) -> str:
+        return next((name[4:] for name in self.late[mark:] if name.startswith("env.")), "")
+
+    def _guess(self, mark: int) -> str:
+        """The expression needs the variable's real value, as `vars.disk[env.SITE]` does."""
+        self.late.append(GUESSED)
+        return pending.Pending.of(self._read_variable(mark) or "UNKNOWN")
+
+    def lookup(self, name: str) -> Any:
+        if name in RESERVED:
+            return self._globals[name] if name in self._globals else self.reserved(name)
+        point = self.point
+        if name in point.axes or name in point.wholes:
+            self.read_axes = True
+            return point.axes[name] if name in point.axes else point.wholes[name]
+        if name in self.lets:
+            return self._let(name)
+        self.read_axes = True
+        return unknown(f"unknown name '{name}'", lambda: self._fix(name), certain=True)
+
+    def reserved(self, name: str) -> Any:
+        if name in ("axes", "index"):
+            self.read_axes = True
+            return self.point.index if name == "index" else {**self.point.axes, **self.point.wholes}
+        if name == "env":
+            return _PendingEnv(self.late)
+        if name == "attempt":
+            self.late.append(name)
+            return AT_FIRST[name]
+        raise Mistake(f"'{name}' does not exist yet here", "use params, vars, let and the axes before this")
+
+    def _let(self, name: str) -> Any:
+        if name in self._known:
+            value, late = self._known[name]
+            self.late += late
+            return value
+        mark = len(self.late)
+        value = self.work_out(name, self.lets[name])
+        self._known[name] = value, list(dict.fromkeys(self.late[mark:]))
+        return value
+
+    def work_out(self, name: str, template: Template) -> Any:
+        if name in self._working:
+            circle = " -> ".join((*self._working[self._working.index(name) :], name))
+            mistake = Mistake(f"'{name}' depends on itself: {circle}", "break the circle", template.place)
+            raise mistake.at(template.place, "circle")
+        outer, self._working = self._working, (*self._working, name)
+        try:
+            return template.render(self)
+        finally:
+            self._working = outer
+
+    def _fix(self, name: str) -> str:
+        for space in ("params", "vars"):
+            if name in list(self._globals.get(space, ())):
+                return f"did you mean '{space}.{name}'?"
+        if name == "matrix":
+            return "an axis goes by its own name: write lr, not matrix.lr"
+        for axis in self.point.axes:
+            if axis.endswith(f".{name}"):
+                return f"two axes have that key: write {axis}"
+            if axis.startswith(f"{name}-"):
+                return f"write axes['{axis}']"
+        if name == "null":
+            return "write none"
+        return suggest(name, (*self.point.axes, *self.point.wholes, *self.lets, *sorted(RESERVED)))
+
+    def early(self, key: str, template: Template, in_path: bool = False) -> Any:
+        """Render a key that must be settled when the plan is made. A path can wait for a variable."""
+        mark = len(self.late)
+        value = template.render(self)
+        if len(self.late) == mark:
+            return value
+        kept = {f"env.{name}" for name in pending.names_in(value)} if in_path else set()
+        for name in self.late[mark:]:
+            if name not in kept:
+                fix = "use it in 'run', 'args' or 'env' only" + (", or use a param" if "env" in name else "")
+                if in_path and name.startswith("env"):
+                    fix = "a path can hold env.NAME as it is, or with a default; use a param for the rest"
+                what = "a value made from a variable" if name == GUESSED else name
+                raise Mistake(f"'{key}' cannot use {what}, which is known only when the job starts", fix)
+        return value

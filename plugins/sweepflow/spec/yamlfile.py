@@ -1,0 +1,201 @@
+"""YAML text to located values.
+
+Only the parser is PyYAML's. Building the values from its events lets us read scalars our own way, run no
+tags, and stop at a limit before the input has been taken in.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from sweepflow.spec import limits
+from sweepflow.spec.decoding import check_text, put_once
+from sweepflow.spec.problems import Mistake, Problems
+from sweepflow.spec.values import Map, Place, Seq, Written, is_number, scalar
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CORE = "tag:yaml.org,2002:"
+_TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+_NO_KEY, _MERGE = object(), object()
+
+
+def parse(text: str, file: str, problems: Problems) -> Any:
+    """The one document in the text, or None if there is none."""
+    builder = _Builder(file, problems)
+    try:
+        for event in yaml.parse(text, _LOADER):
+            builder.take(event)
+    except yaml.MarkedYAMLError as error:
+        raise _explain(error, text.split("\n"), file) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise Mistake("this line holds a control character", "remove it", Place(file, line)) from None
+    return builder.root
+
+
+@dataclass(slots=True)
+class _Open:
+    """A mapping or a list whose end has not come yet."""
+
+    value: Map | Seq
+    anchor: str | None
+    weight_before: int
+    depth: int = 1
+    key: Any = _NO_KEY
+    key_place: Place | None = None
+    merged: list[Map] = field(default_factory=list)
+
+
+class _Builder:
+    def __init__(self, file: str, problems: Problems) -> None:
+        self.root: Any = None
+        self._file = file
+        self._problems = problems
+        self._open: list[_Open] = []
+        # Anchor -> its value, with the weight and the depth that an alias of it adds.
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._weight = 0
+        self._aliased = 0
+        self._previous: Any = None
+
+    def take(self, event: Any) -> None:
+        place = Place(self._file, event.start_mark.line + 1)
+        if isinstance(event, yaml.ScalarEvent):
+            self._scalar(event, place)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            _check_tag(event.tag, place)
+            limits.DEPTH.check(len(self._open) + 1, "the nesting reaches", place)
+            value = Map(place) if isinstance(event, yaml.MappingStartEvent) else Seq(place)
+            self._open.append(_Open(value, event.anchor, self._weight))
+            self._weight += limits.VALUE_WEIGHT
+        elif isinstance(event, yaml.CollectionEndEvent):
+            self._close(self._open.pop())
+        elif isinstance(event, yaml.AliasEvent):
+            self._alias(str(event.anchor), place)
+        self._previous = event
+
+    def _scalar(self, event: Any, place: Place) -> None:
+        _check_tag(event.tag, place)
+        value = text = event.value
+        if event.style == '"':
+            check_text(text, place)
+        if "${{" in text:
+            value = Written(text)
+            value.place = Place(place.file, event.start_mark.line + (2 if event.style in ("|", ">") else 1))
+        elif event.tag not in ("!", _CORE + "str") and (event.tag or not event.style):
+            value = _MERGE if text == "<<" and self._wants_key() else scalar(text)
+            self._refuse_decimal_comma(event, place)
+        weight = limits.VALUE_WEIGHT + len(text)
+        self._weight += weight
+        if event.anchor:
+            self._anchors[event.anchor] = (value, weight, 0)
+        self._add(value, place, 0)
+
+    def _wants_key(self) -> bool:
+        return bool(self._open) and isinstance(self._open[-1].value, Map) and self._open[-1].key is _NO_KEY
+
+    def _refuse_decimal_comma(self, event: Any, place: Place) -> None:
+        """In `{hours: 1,5}` YAML sees a second key, 5, that has no value."""
+        if event.value or not self._open or not is_number(self._open[-1].key):
+            return
+        mapping, key = self._open[-1].value, self._previous
+        if not isinstance(mapping, Map) or not mapping or event.start_mark.index > key.end_mark.index + 1:
+            return
+        last = next(reversed(mapping))
+        if is_number(mapping[last]) and mapping.places[last] == place:
+            message = f"'{last}' is {mapping[last]},{key.value}, a number with a decimal comma"
+            raise Mistake(message, f"write {mapping[last]}.{key.value}", place)
+
+    def _alias(self, anchor: str, place: Place) -> None:
+        if anchor not in self._anchors:
+            fix = f"define &{anchor} above it and outside it, or put the text in quotes"
+            raise Mistake(f"*{anchor} refers to no anchor", fix, place)
+        value, weight, depth = self._anchors[anchor]
+        self._weight += weight
+        self._aliased += weight
+        limits.SIZE.check(self._aliased, "the aliases expand to at least", place)
+        limits.DEPTH.check(len(self._open) + depth, "the nesting reaches", place)
+        self._add(value, place, depth)
+
+    def _close(self, done: _Open) -> None:
+        value = _with_merged(done.value, done.merged) if isinstance(done.value, Map) else done.value
+        if done.anchor:
+            self._anchors[done.anchor] = (value, self._weight - done.weight_before, done.depth)
+        self._add(value, value.place, done.depth)
+
+    def _add(self, value: Any, place: Place, depth: int) -> None:
+        if not self._open:
+            if self.root is not None and value is not None:
+                raise Mistake(
+                    "a second YAML document starts here", "remove the '---' above, or split the file", place
+                )
+            self.root = self.root if value is None else value
+            return
+        parent = self._open[-1]
+        parent.depth = max(parent.depth, depth + 1)
+        if isinstance(parent.value, Seq):
+            parent.value.put(value, place)
+        elif parent.key is _NO_KEY:
+            if isinstance(value, Map | Seq):
+                fix = "write an expression as ${{ name }}, and put other text that starts with '{' in quotes"
+                raise Mistake("a mapping or a list stands where a key should", fix, place)
+            parent.key, parent.key_place = value, place
+        else:
+            if parent.key is _MERGE:
+                parent.merged += _mergeable(value, place)
+            else:
+                put_once(parent.value, parent.key, value, parent.key_place or place, self._problems)
+            parent.key = _NO_KEY
+
+
+def _check_tag(tag: str | None, place: Place) -> None:
+    if tag not in _TAGS:
+        name = str(tag).replace(_CORE, "!!")
+        raise Mistake(f"the tag {name} is not allowed", "remove it, or put the text in quotes", place)
+
+
+def _mergeable(value: Any, place: Place) -> list[Map]:
+    sources = list(value) if isinstance(value, Seq) else [value]
+    if not all(isinstance(source, Map) for source in sources):
+        raise Mistake("'<<' merges mappings only", "write <<: *name or <<: [*a, *b]", place)
+    return sources
+
+
+def _with_merged(own: Map, sources: list[Map]) -> Map:
+    if not sources:
+        return own
+    result = Map(own.place)
+    for source in (*sources, own):
+        for key, value in source.items():
+            if source is own or key not in result:
+                result.put(key, value, source.places[key])
+    return result
+
+
+def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistake:
+    """The parser says what it expected. Say instead what the user most likely did."""
+    marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [
+        0
+    ]
+    line, problem, context = lines[marks[0]], error.problem or "", error.context or ""
+    place = Place(file, marks[0] + 1)
+    if re.match(r" *\t", line):
+        return Mistake("this line is indented with a tab", "indent with spaces", place)
+    if re.match(r"\s*", line)[0].strip(" "):  # type: ignore[index]
+        return Mistake(
+            "this line is indented with no-break or other special spaces", "use plain spaces", place
+        )
+    if "flow" in context and re.search(r"(?<![\"'])\$\{\{", line):
+        fix = 'quote it: {lr: "${{ lr }}"}'
+        return Mistake("an expression inside {...} or [...] needs quotes", fix, place)
+    if "mapping values" in problem:
+        fix = "check the indentation; if the ': ' is part of a value, quote the value or write it under '|'"
+        return Mistake("YAML does not allow a ': ' here", fix, place)
+    if "end of stream" in problem or "expected ':'" in problem:
+        place = Place(file, marks[-1] + 1)
+    where = f" {context} that starts on line {marks[-1] + 1}" if context.startswith("while") else ""
+    return Mistake(
+        f"this is not valid YAML: {problem}{where}", "check the indentation, quotes and brackets", place
+    )
