@@ -9,6 +9,9 @@ from sweepflow.schedule.board import Run
 from sweepflow.schedule.model import Queue
 from sweepflow.schedule.playback import NO_JITTER, Jitter, Playback
 
+# A step takes longer in a big queue. This many entries make it take about twice as long.
+_STEPS_COST_DOUBLE_AT = 20_000
+
 
 class Score(NamedTuple):
     """Hours from now."""
@@ -28,7 +31,7 @@ class Judge:
         self._queue = queue
         self._now = now
         self._budget = budget
-        self._steps = 0
+        self._steps = 0.0
         self._trials: dict[int, Jitter] = {}
 
     @property
@@ -51,7 +54,7 @@ class Judge:
     def _play(self, queue: Queue, jitter: Jitter) -> Playback:
         playback = Playback(queue, self._now, jitter)
         playback.play()
-        self._steps += playback.board.steps
+        self._steps += playback.board.steps * (1 + len(queue.entries) / _STEPS_COST_DOUBLE_AT)
         return playback
 
     def _end(self, playback: Playback) -> float:

@@ -7,7 +7,7 @@ from sweepflow.schedule.ordering import Orders, reprioritised
 from sweepflow.schedule.search import Search
 
 # Simulation steps at an effort of 1.
-_BUDGET = 1_100_000
+_BUDGET = 1_250_000
 
 
 def pack(

@@ -12,14 +12,14 @@ from sweepflow.schedule.moves import Moves
 from sweepflow.schedule.ordering import Order, Orders, reprioritised
 
 # The share of the budget that goes to annealing. The rest is for trials.
-_ANNEALING = 0.8
+_ANNEALING = 0.85
 # A climb settles into its final shape early, so several short ones find more than one long one.
 _TRIES_PER_CLIMB = 400
 # At first, an order this much worse (as a share of the whole) is readily taken as a way to a better one.
 _HEAT = 0.003
 # An order whose forecast is within this share of the best one's may still win in the trials.
-_MARGIN = 0.0015
-_FINALISTS = 32
+_MARGIN = 0.001
+_FINALISTS = 16
 _FIRST_TRIALS = 6
 
 
@@ -86,7 +86,10 @@ class Search:
         return close[:: -(-len(close) // _FINALISTS)]
 
     def _sturdiest(self, finalists: list[_Found]) -> _Found:
-        """Successive halving: after each round of trials, the better half goes on to twice as many."""
+        """Successive halving: after each round of trials, the better half goes on to twice as many.
+
+        The forecast counts as much as the trials, since jitter may well be smaller than they assume.
+        """
         ends: dict[int, list[float]] = {index: [] for index in range(len(finalists))}
         trials = _FIRST_TRIALS
         while len(ends) > 1:
@@ -96,7 +99,7 @@ class Search:
                     if self._judge.spent >= 1:
                         return finalists[next(iter(ends))]
                     seen.append(self._judge.trial(queue, len(seen)))
-            ranked = sorted(ends.items(), key=lambda item: fmean(item[1]))
+            ranked = sorted(ends.items(), key=lambda item: finalists[item[0]].end + fmean(item[1]))
             ends, trials = dict(ranked[: len(ranked) // 2]), 2 * trials
         return finalists[next(iter(ends))]
 
