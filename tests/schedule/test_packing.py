@@ -4,7 +4,7 @@ import pytest
 
 from sweepflow.schedule import pack, reprioritised, simulate
 from sweepflow.schedule.judge import Judge
-from tests.schedule.scenario import job, on, queue
+from tests.schedule.scenario import job, on, queue, start_times
 from tests.schedule.world import random_queue
 
 LIGHT = 0.01
@@ -41,6 +41,8 @@ def test_a_job_never_passes_one_of_a_lower_whole_priority():
 
 def test_an_order_that_cannot_be_beaten_is_left_alone():
     assert pack(sweep(1, 2, 3, gpus=1), experiments={""}, effort=LIGHT) == {"j0": 0, "j1": 0, "j2": 0}
+    plan = queue(job("a", hours=4), job("b"), job("c", after="b"), gpus=1)
+    assert pack(plan, experiments={""}, effort=LIGHT) == {"a": 0, "b": 0, "c": 0}
 
 
 def test_running_jobs_and_other_experiments_are_left_out():
@@ -83,3 +85,11 @@ def test_random_plans_pack_the_same_way_twice_and_never_for_the_worse(seed):
     packed = reprioritised(plan, priorities)
     assert simulate(packed).end <= simulate(plan).end
     assert [floor(e.priority) for e in packed.entries] == [floor(e.priority) for e in plan.entries]
+
+
+def test_of_equally_quick_orders_it_takes_one_that_leaves_room_for_a_late_start():
+    jobs = job("filler", hours=4), job("train"), job("sample", hours=0.5)
+    last = job("report", 0, 0.5, after="sample"), job("test", hours=0.1, after="train", priority=1)
+    plan = queue(*jobs, *last, gpus=1, slack=0.3)
+    times = start_times(reprioritised(plan, pack(plan, experiments={""}, effort=LIGHT)))
+    assert times["filler"] > max(times["train"], times["sample"])

@@ -24,6 +24,12 @@ def test_jobs_of_no_length_hand_over_at_once():
     assert simulate(queue(job("a", hours=0), job("b", hours=0, after="a"), job("c"), gpus=1)).end == 1
 
 
+def test_jobs_that_end_together_but_for_rounding_all_end_before_the_next_decision():
+    jobs = job("a", hours=0.3), job("b", hours=0.1), job("c", hours=0.2, after="b"), job("wide", 2, after="c")
+    slots = simulate(queue(*jobs, job("filler", hours=9, after="a"), gpus=2)).slots
+    assert [slot.key for slot in slots] == ["a", "b", "c", "wide", "filler"]
+
+
 def test_jobs_that_never_start_say_why():
     held, huge = job("held", paused="on hold"), job("huge", 4)
     jobs = held, huge, job("ok"), job("behind", after="ok huge"), job("far", after="behind held")
