@@ -42,6 +42,7 @@ let:
   # The second generation's.
   waves: ${{ params.waves if not vars.smoke else [] }}
   qwen_waves: ${{ waves | selectattr('backbone', '==', 'qwen1.5b') | list }}
+  ranked: ${{ qwen_waves + waves | rejectattr('backbone', '==', 'qwen1.5b') | list }}
   arm_inputs: ${{ [prompts, spectral if arm.startswith('s_'), [jev_states, jev_calib] if arm.startswith('j_')] }}
   qwen_first: ${{ qwen_waves | selectattr('domain', 'in', params.llama_after_domains) | selectattr('arms') | list }}
 
@@ -56,7 +57,6 @@ variants:
   smoke:
     description: One small cell of the campaign, in a TDPRM_HOME of its own
     env: {TDPRM_HOME: $TDPRM_HOME/smoke}
-    params: {extra_seeds: 0}
     vars: {smoke: true, backbones: [qwen1.5b], domains: [math], seed: 0,
            arms: [grpo, s_gae, j_gae, prm800k, versaprm]}
     jobs:
@@ -141,7 +141,7 @@ jobs:
       backbone: ${{ vars.backbones }}
       domain: ${{ vars.domains }}
       arm: ${{ params.llama_arms if backbone == 'llama3b' else vars.arms }}
-      seed: ${{ [vars.seed] + (range(2, 2 + params.extra_seeds) if c == 0 else []) }}
+      seed: ${{ [vars.seed] + (range(2, 2 + params.extra_seeds) if c == 0 and not vars.smoke else []) }}
     needs:
       - sample
       - {job: fit_spectral, if: "arm.startswith('s_')"}
@@ -176,7 +176,10 @@ jobs:
     priority: 9.5
     estimate: ${{ size.pilot }}
   pilot_v2_check: &check
-    if: waves
+    if: >-
+      waves and (qwen_first or not params.llama_after_domains
+                 or fail('llama3b must wait for the qwen1.5b waves on llama_after_domains, and there is none: '
+                         ~ 'add one, or set llama_after_domains to []'))
     run: python -m tdprm.report.pilot_v2
     args: {runs: &pilots "${{ needs.pilot.jobs | map(attribute='id') | map('replace', 'pilot_', '', 1) }}"}
     needs: {job: pilot, optional: true}
@@ -198,13 +201,13 @@ jobs:
   train_v2:
     <<: *training
     matrix:
-      wave: ${{ qwen_waves + waves | rejectattr('backbone', '==', 'qwen1.5b') | list }}
+      wave: ${{ range(len(ranked)) }}
+      backbone: ${{ ranked[wave].backbone }}
+      domain: ${{ ranked[wave].domain }}
+      arm: ${{ ranked[wave].arms }}
       seed: 1
-    if: >-
-      qwen_first or not params.llama_after_domains
-      or fail('llama3b waits for the qwen1.5b waves on llama_after_domains, and there is none; '
-              ~ 'add one, or set llama_after_domains to []')
-    let: {arm: "${{ arms }}", marker: "${{ 'pilot_v2_qwen' if backbone == 'qwen1.5b' else 'pilot_v2' }}"}
     needs: retest
-    wait_for: ["${{ arm_inputs }}", "$TDPRM_HOME/report/${{ marker }}.PASS"]
-    priority: ${{ 21 + index.wave + 0.01 * index.arms }}
+    wait_for:
+      - ${{ arm_inputs }}
+      - $TDPRM_HOME/report/${{ 'pilot_v2_qwen' if backbone == 'qwen1.5b' else 'pilot_v2' }}.PASS
+    priority: ${{ 21 + wave + 0.01 * index.arm }}

@@ -37,6 +37,8 @@ class Slot:
     # A list cannot become several words here.
     one_word: bool = False
     in_backticks: bool = False
+    # In `"${a:-"..."}"` and in "`...`", bash loses track of the quotes when it looks for `{a,b}` or `<(a)`.
+    requoted: bool = False
     heredoc: Heredoc | None = None
     # For "none": why nothing can stand here, and the fix.
     refusal: tuple[str, str] = ("", "")
@@ -177,7 +179,7 @@ class Scan:
         elif char == "$":
             self._dollar(in_double)
         elif char == "`":
-            self._backticks()
+            self._backticks(in_double)
         elif char == "'" and not in_double:
             self._until(r"'[^']*+'", "single", "'")
         elif char == '"' and not in_double:
@@ -253,32 +255,28 @@ class Scan:
         offset = self._sees(":") and self._peek(1) not in ("-", "=", "+", "?")
         # Bash's rules for quotes inside these change with the operator and the version.
         murky = offset or (in_double and self._around.heredoc is not None)
+        around = self._around
+        self._around = replace(around, requoted=in_double or around.requoted)
         while (char := self._peek()) not in ("}", ""):
             if char == HOLE:
                 self._hole("default" if in_double else "bare", touchy=True, one_word=True)
-            elif char == '"':
-                inner = self._at
-                self._quoted(in_double=False)
-                murky = murky or (
-                    in_double
-                    and HOLE in self._script[inner : self._at]
-                    and "\\" in self._script[inner : self._at]
-                )
             else:
                 murky = murky or (in_double and char == "'")
-                self._quoted(in_double)
+                self._quoted(in_double and char != '"')
+        self._around = around
         if murky:
             self._mark(start, self._at, "plain")
         self.unclosed = self.unclosed or ("" if char else "${")
         self._at += len(char)
 
-    def _backticks(self) -> None:
+    def _backticks(self, in_double: bool) -> None:
         start = self._until(r"`(?:[^`\\]|\\.)*+`", "plain", "`")
         end = self._at
         if "\\" in self._script[start:end] or self.unclosed:
             # Bash takes a level of backslashes off first, so what follows is not what it seems.
             return
         around, stop = self._around, self._stop
-        self._around, self._at, self._stop = replace(around, in_backticks=True), start + 1, end - 1
+        self._around = replace(around, in_backticks=True, requoted=in_double or around.requoted)
+        self._at, self._stop = start + 1, end - 1
         self._commands()
         self._around, self._at, self._stop = around, end, stop

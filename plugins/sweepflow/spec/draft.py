@@ -1,6 +1,7 @@
 """A job in the making: one point of an entry, and what `job` and `needs` mean there."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from sweepflow.spec import convert
@@ -52,12 +53,14 @@ class Draft(Scope):
         if template is None:
             return self.entry.fixed[key]
         if key not in self._values:
-            guarded = Template(lambda _: self.work_out(f"job.{key}", template), (), template.place, None)
-            value = self.early(key, guarded)
-            unset = is_unset(value) and key != "if"
-            self._values[key] = (
-                VALUES[key].default if unset else convert.named(key, VALUES[key].convert, value)
-            )
+            try:
+                value = self.work_out(f"job.{key}", template.place, partial(self.early, key, template))
+                unset = is_unset(value) and key != "if"
+                self._values[key] = (
+                    VALUES[key].default if unset else convert.named(key, VALUES[key].convert, value)
+                )
+            except Mistake as mistake:
+                raise mistake.at(template.place, key) from None
         return self._values[key]
 
     def attempt(self, key: str, template: Template, problems: Problems, work: Callable[[], T]) -> T | None:

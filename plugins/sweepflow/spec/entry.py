@@ -1,6 +1,5 @@
 """One entry under `jobs:`, with its defaults applied and its templates compiled once for all its jobs."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +10,9 @@ from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.scope import RESERVED
 from sweepflow.spec.script import Script
 from sweepflow.spec.template import Template, compile_condition, compile_entries, compile_value
-from sweepflow.spec.values import Map, Place, Written, as_text, is_unset, shown
+from sweepflow.spec.values import Map, Place, Written, is_unset
 
 VALUES = keys.JOB_VALUES | keys.JOB_FORMS
-_VARIABLE_NAME = re.compile(r"[^=\s]+")
 
 
 @dataclass(eq=False)
@@ -70,12 +68,6 @@ def _report_broken(templates: Iterable[Template], problems: Problems) -> None:
         for expression in template.expressions:
             if expression.error:
                 problems.report(expression.error)
-
-
-def variable_name(name: Any) -> str:
-    if not _VARIABLE_NAME.fullmatch(text := as_text(name)):
-        raise Mistake(f"{shown(name)} cannot be a variable's name", "write NAME: value")
-    return str(text)
 
 
 class Entries:

@@ -12,7 +12,8 @@ from jinja2.visitor import NodeTransformer
 
 from sweepflow.spec.decoding import check_text
 from sweepflow.spec.problems import Mistake, suggest
-from sweepflow.spec.sandbox import FUNCTIONS, SANDBOX, settle
+from sweepflow.spec.results import settle
+from sweepflow.spec.sandbox import FUNCTIONS, SANDBOX
 from sweepflow.spec.values import Place
 
 _DOTTED = re.compile(r"(?!(?:[Tt]rue|[Ff]alse|[Nn]one|not)\b)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
@@ -133,9 +134,8 @@ class _Rewriter(NodeTransformer):
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         if node.name not in SANDBOX.filters:
-            raise Mistake(
-                f"there is no filter '{node.name}'", suggest(node.name, filter(str.isalpha, SANDBOX.filters))
-            )
+            known = [name for name in SANDBOX.filters if name.isalpha()]
+            raise Mistake(f"there is no filter '{node.name}'", suggest(node.name, known))
         return self.generic_visit(node)
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:

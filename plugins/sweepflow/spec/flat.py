@@ -113,7 +113,8 @@ class FlatPlan:
             self._problems.error(
                 place, "the plan has no jobs", 'add "jobs": [{"id": "a", "command": "true"}]'
             )
-        jobs, taken = [], {}
+        jobs: list[Job] = []
+        taken: dict[str, str] = {}
         for mapping in written:
             with self._problems.at(mapping.places.get("id", mapping.place)):
                 job_id = self._id(self._known(mapping, _JOB), taken)
@@ -140,7 +141,11 @@ class FlatPlan:
         text, written = self._command(job_id, mapping)
         cwd = get("cwd", _path, self._cwd)
         folder = paths.escaped(str(self._path.parent))
-        env, secrets = get("env", lambda value: command.environment(convert.mapping(_own(value))), ({}, {}))
+        env, secrets = get(
+            "env",
+            lambda value: command.merged_env([command.env_layer(_own(convert.mapping(value)))]),
+            ({}, {}),
+        )
         inputs = get("inputs", lambda value: tuple(paths.files(_own(value))), ())
         axes = get("axes", convert.mapping, {})
         deps = get("deps", _deps, {})

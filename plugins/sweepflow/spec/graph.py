@@ -1,6 +1,5 @@
 """What only the whole graph shows: who opens each gate, and whether any job waits for itself."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -49,6 +48,8 @@ def _gates(job: Job, root: str, writers: dict[str, list[str]]) -> Iterator[Gate]
 
 def report_cycles(jobs: Sequence[Job], place: Callable[[str, str], Place], problems: Problems) -> None:
     """`place` says where a job's key is written."""
+    if _in_order(jobs):
+        return
     stuck = _stuck(jobs)
     visited: set[str] = set()
     for start in stuck:
@@ -59,9 +60,20 @@ def report_cycles(jobs: Sequence[Job], place: Callable[[str, str], Place], probl
             key, others = next(wait for wait in stuck[current] if all(other in stuck for other in wait[1]))
             trail[current], current = key, others[0]
         if current in trail:
-            cycle = list(itertools.dropwhile(lambda step, first=current: step[0] != first, trail.items()))  # type: ignore[misc]
+            cycle = list(trail.items())[list(trail).index(current) :]
             message = f"these jobs wait for each other in a cycle: {_drawn(cycle)}"
             problems.error(place(*cycle[0]), message, _explained(cycle), "cycle")
+
+
+def _in_order(jobs: Sequence[Job]) -> bool:
+    """Most files list each job after all that it waits for, which rules a cycle out at little cost."""
+    earlier: set[str] = set()
+    for job in jobs:
+        producers = [producer for gate in job.gates for producer in gate.producers]
+        if job.releases or not earlier.issuperset((*job.needs, *job.after, *producers)):
+            return False
+        earlier.add(job.id)
+    return True
 
 
 def _stuck(jobs: Sequence[Job]) -> dict[str, list[_Wait]]:

@@ -5,6 +5,7 @@ that the others could read. `thaw` finishes the work with no file and no plan.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,8 @@ from sweepflow.spec.draft import Draft
 from sweepflow.spec.expression import Expression
 from sweepflow.spec.points import Point
 from sweepflow.spec.problems import Abandoned, Mistake, Problems
-from sweepflow.spec.sandbox import View, settle, unknown
+from sweepflow.spec.results import settle
+from sweepflow.spec.sandbox import View, unknown
 from sweepflow.spec.scope import AT_FIRST, RESERVED, Scope
 from sweepflow.spec.script import Script
 from sweepflow.spec.template import Template, compile_value
@@ -62,12 +64,8 @@ def freeze(draft: Draft, script: Script, root: str) -> Frozen:
 
 
 def _definition(draft: Draft, expressions: list[Expression], root: str) -> Any:
-    """A stand-in hides the branch not taken in `a if env.X else b`, so such an expression counts as written."""
-    involved = [
-        e
-        for e in expressions
-        if not (len(e.paths) == 1 and ".".join(e.paths[0]) == e.source and e.paths[0][0] == "env")
-    ]
+    """A stand-in hides the branch not taken in `a if env.X else b`, so that expression counts as written."""
+    involved = [e for e in expressions if not re.fullmatch(r"env\.\w+", e.source)]
     if not involved:
         return None
     reach = _Reach(draft, involved)
@@ -202,11 +200,13 @@ def thaw(job: Job, env: Mapping[str, str], now: Mapping[str, Any]) -> Job:
         scope = _Start(stored, env, now)
         script = Script(written, place)
         args = (compile_value(_unpack(layer), Place(*at)).render(scope) for layer, at in stored["args"])
-        words = arguments.words(command.merged("args", args), frozenset(stored["style"]))
+        words = arguments.words(
+            command.merged_args(map(command.args_layer, args)), frozenset(stored["style"])
+        )
         layers = (
             compile_value(_unpack(layer), Place(*at), paths.dialect).render(scope)
             for layer, at in stored["env"]
         )
-        variables, _ = command.environment(command.merged("env", layers))
+        variables, _ = command.merged_env(map(command.env_layer, layers))
         return replace(job, command=command.command(script, script.values(scope), words), env=variables)
     raise problems.as_error()

@@ -1,6 +1,8 @@
 """Chooses the reader for a file, and turns whatever stops it into a `SpecError`."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ from sweepflow.spec.problems import Mistake, Problems
 def load(source: Source, runs: Path, read: document.Read, form: Mapping[str, Any]) -> Plan:
     problems = Problems(source.path)
     try:
-        plan = _plan(source, runs, read, form, problems)
+        with _collector_paused():
+            plan = _plan(source, runs, read, form, problems)
     except Mistake as mistake:
         problems.report(mistake)
     except RecursionError:
@@ -36,3 +39,15 @@ def _plan(
         raise Mistake("a flat plan has no variants, params or args", "leave out --variant, --set and --arg")
     text = document.read_text(path, source.path, read, problems.whole_file)
     return FlatPlan(jsonfile.parse(text, source.path, problems), source, path, problems).plan(runs)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that is made here lives until the end, and scanning it over and over slows a large plan."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -2,29 +2,17 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from sweepflow.spec import convert, limits, points
+from sweepflow.spec.axes import Option, Sharing, options, point_of, single
 from sweepflow.spec.points import NO_AXES, Point, identity
-from sweepflow.spec.problems import Abandoned, Mistake, Problems, suggest
+from sweepflow.spec.problems import Abandoned, Mistake, Problems, TooLarge, suggest
 from sweepflow.spec.scope import Scope
 from sweepflow.spec.template import Template, compile_value, constant
-from sweepflow.spec.values import NOTHING, Place, as_text, place_of, shown
-
-
-class _Choice(NamedTuple):
-    axis: str
-    value: Any
-    position: int
-    # For a bound mapping: the position of each key's value.
-    keys: dict[Any, int] | None = None
-
-
-# One step along an axis. A `zip` takes several axes along at once.
-_Option = tuple[_Choice, ...]
+from sweepflow.spec.values import Place, as_text, place_of, shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,66 +86,48 @@ class Expansion:
         if not all(fixed.values()):
             return []
         self._admit(math.prod(map(len, fixed.values())), place)
-        rows: list[_Option] = [()]
-        sharing = _Sharing()
+        rows: list[Option] = [()]
+        sharing = Sharing()
         for name, axis in axes.items():
             shared, seen = sharing.shared, [fixed[name]] if name in fixed else []
-            grown: list[_Option] = []
+            grown: list[Option] = []
             for row in rows:
                 if name not in fixed:
-                    seen.append(self._options(name, axis, scope(_point(row, shared))))
+                    seen.append(_options(name, axis, scope(point_of(row, shared))))
                 self._admit(len(grown) + len(seen[-1]), place)
                 grown += [row + option for option in seen[-1]]
             sharing.add(itertools.chain.from_iterable(seen))
             rows = grown
         self._count += len(rows)
         shared = sharing.shared
-        return [_point(row, shared) for row in rows]
+        return [point_of(row, shared) for row in rows]
 
-    def _fixed(self, axes: dict[str, Template], scope: Callable[[Point], Scope]) -> dict[str, list[_Option]]:
+    def _fixed(self, axes: dict[str, Template], scope: Callable[[Point], Scope]) -> dict[str, list[Option]]:
         """The axes that use no other, found by following the first value of each. They give the count."""
-        fixed, row, sharing = {}, (), _Sharing()
-        failed = False
+        fixed: dict[str, list[Option]] = {}
+        row: Option = ()
+        sharing, failed = Sharing(), False
         for name, axis in axes.items():
-            here = scope(_point(row, sharing.shared))
+            here = scope(point_of(row, sharing.shared))
             try:
-                options = self._options(name, axis, here)
+                found = _options(name, axis, here)
+            except TooLarge:
+                raise
             except Mistake as mistake:
-                if not (failed and here.read_axes):
+                # It may only be missing the axis that failed before it.
+                if not (failed and here.varies):
                     self._problems.report(mistake)
                 failed = True
                 continue
-            if not here.read_axes:
-                fixed[name] = options
-            if not options:
+            if not here.varies:
+                fixed[name] = found
+            if not found:
                 break
-            sharing.add(options)
-            row += options[0]  # type: ignore[assignment]
+            sharing.add(found)
+            row += found[0]
         if failed:
             raise Abandoned
         return fixed
-
-    def _options(self, name: str, axis: Template, scope: Scope) -> list[_Option]:
-        try:
-            value = scope.early(name, axis)
-            if name == "zip":
-                return _zipped(value)
-            values = value if isinstance(value, list) else [] if value is NOTHING else [value]
-            limits.JOBS.check(len(values), "the plan would have at least")
-            _refuse_repeats(name, values)
-            bound = _key_positions(values)
-            options: list[_Option] = []
-            for i, item in enumerate(values):
-                if isinstance(item, dict):
-                    self._admit(
-                        len(options) + math.prod(len(v) for v in item.values() if isinstance(v, list)), None
-                    )
-                    options += _bound(name, item, i, bound)
-                else:
-                    options.append((_Choice(name, item, i),))
-            return options
-        except Mistake as mistake:
-            raise mistake.at(axis.place, name) from None
 
     def _without(self, found: list[Point], exclude: list[Template], scope: Scope) -> list[Point]:
         groups = points.grouped(found)
@@ -182,37 +152,11 @@ class Expansion:
         return [point for position, point in enumerate(found) if position not in dropped]
 
 
-class _Sharing:
-    """Which names more than one axis of a grid claims. A bound key among them keeps only its dotted name."""
-
-    def __init__(self) -> None:
-        self._claims: set[tuple[str, str | None]] = set()
-
-    def add(self, options: Any) -> None:
-        for option in options:
-            for choice in option:
-                self._claims.add((choice.axis, None))
-                self._claims.update((as_text(key), choice.axis) for key in choice.keys or ())
-
-    @property
-    def shared(self) -> frozenset[str]:
-        return frozenset(name for name, n in Counter(name for name, _ in self._claims).items() if n > 1)
-
-
-def _point(row: _Option, shared: frozenset[str]) -> Point:
-    point = Point({}, {}, {})
-    for axis, value, position, keys in row:
-        if axis in point.index:
-            raise Mistake(f"the axis '{axis}' is given twice, once under 'zip'", "keep one of them")
-        point.index[axis] = position
-        if keys is None:
-            point.axes[axis] = value
-            continue
-        point.wholes[axis] = value
-        for key, item in value.items():
-            name = f"{axis}.{as_text(key)}" if as_text(key) in shared else as_text(key)
-            point.axes[name], point.index[name] = item, keys[key]
-    return point
+def _options(name: str, axis: Template, scope: Scope) -> list[Option]:
+    try:
+        return options(name, scope.early(name, axis))
+    except Mistake as mistake:
+        raise mistake.at(axis.place, name) from None
 
 
 def _computed(written: Template, scope: Scope) -> Iterator[dict[str, Template]]:
@@ -228,64 +172,6 @@ def _computed(written: Template, scope: Scope) -> Iterator[dict[str, Template]]:
             for name, values in grid.items()
             if values is not None
         }
-
-
-def _refuse_repeats(name: str, values: list[Any]) -> None:
-    seen = set()
-    for value in values:
-        if (text := identity(value)) in seen:
-            fix = "remove one; two equal jobs would share a folder"
-            raise Mistake(f"the axis '{name}' has the value {shown(value)} twice", fix)
-        seen.add(text)
-
-
-def _key_positions(values: list[Any]) -> dict[Any, dict[str, int]]:
-    """For each key that is never a list, its distinct values in order: that is its `index`."""
-    mappings = [value for value in values if isinstance(value, dict)]
-    listed = {key for mapping in mappings for key, item in mapping.items() if isinstance(item, list)}
-    positions: dict[Any, dict[str, int]] = {}
-    for mapping in mappings:
-        for key in mapping.keys() - listed:
-            seen = positions.setdefault(key, {})
-            seen.setdefault(identity(mapping[key]), len(seen))
-    return positions
-
-
-def _bound(
-    axis: str, mapping: dict[Any, Any], position: int, scalars: dict[Any, dict[str, int]]
-) -> list[_Option]:
-    columns = []
-    for key, item in mapping.items():
-        if isinstance(item, list):
-            _refuse_repeats(f"{axis}.{as_text(key)}", item)
-            columns.append(list(enumerate(item)))
-        else:
-            columns.append([(scalars[key][identity(item)] if key in scalars else 0, item)])
-    options: list[_Option] = []
-    for picks in itertools.product(*columns):
-        pairs = list(zip(mapping, picks, strict=True))
-        value, keys = {key: item for key, (_, item) in pairs}, {key: i for key, (i, _) in pairs}
-        options.append((_Choice(axis, value, position, keys),))
-    return options
-
-
-def _zipped(value: Any) -> list[_Option]:
-    lists = {
-        as_text(name): values if isinstance(values, list) else [values]
-        for name, values in convert.named("zip", convert.mapping, value).items()
-        if values is not None
-    }
-    if len({len(values) for values in lists.values()}) > 1:
-        lengths = ", ".join(f"'{name}' has {len(values)}" for name, values in lists.items())
-        raise Mistake(f"the lists under 'zip' differ in length: {lengths}", "make them equally long")
-    return [
-        tuple(_single(name, item, i) for name, item in zip(lists, row, strict=True))
-        for i, row in enumerate(zip(*lists.values(), strict=True))
-    ] or ([] if lists else [()])
-
-
-def _single(axis: str, value: Any, position: int) -> _Choice:
-    return _Choice(axis, value, position, dict.fromkeys(value, position) if isinstance(value, dict) else None)
 
 
 def _mappings(key: str, entries: list[Template], scope: Scope) -> Iterator[tuple[dict[Any, Any], Place]]:
@@ -316,8 +202,8 @@ def _included(include: list[Template], found: list[Point], scope: Scope) -> list
             axis, value = as_text(name), entry[name]
             position = positions.setdefault(axis, {}).setdefault(identity(value), ends.get(axis, 0))
             ends[axis] = max(ends.get(axis, 0), position + 1)
-            row.append(_single(axis, value, position))
-        sharing = _Sharing()
-        sharing.add([row])
-        added.append(_point(tuple(row), shared | sharing.shared))
+            row.append(single(axis, value, position))
+        sharing = Sharing()
+        sharing.add([tuple(row)])
+        added.append(point_of(tuple(row), shared | sharing.shared))
     return added

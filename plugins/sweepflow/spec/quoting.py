@@ -84,12 +84,16 @@ def quote(value: Any, slot: Slot) -> str:
     text = as_text(value)
     if slot.quoting == "none":
         raise Mistake(f"an expression cannot stand {slot.refusal[0]}", slot.refusal[1])
+    if slot.requoted and (found := re.search(r"\{|[<>]\(", text)):
+        raise Mistake(f"'{found[0]}' cannot be kept as text in quotes within quotes", _USE_ENV)
     if slot.quoting == "bare" and not slot.touchy and not _SYNTAX(text):
         written = word(text)
     else:
         written = pending.substitute(text, *_WRITERS[slot.quoting])
     if slot.heredoc and slot.quoting not in ("heredoc", "verbatim") and "\n" in written:
         raise Mistake("a line break cannot be kept in a command inside a here-document", _USE_ENV)
+    if slot.heredoc and "\x01" in written:
+        raise Mistake("bash can drop the control character 0x01 from a here-document", _USE_ENV)
     return _in_backticks(written) if slot.in_backticks else written
 
 

@@ -2,23 +2,20 @@
 
 import functools
 import json
-import re
-from collections.abc import Callable, Iterator, Mapping, MappingView, Sized
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from jinja2 import StrictUndefined, Undefined
+from jinja2 import StrictUndefined, Undefined, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from sweepflow.spec import limits
 from sweepflow.spec.pending import Pending
 from sweepflow.spec.problems import Mistake, suggest
-from sweepflow.spec.values import NOTHING, Map, Raw, Seq, as_text, is_bool, is_number, plain, shown
+from sweepflow.spec.results import GROWING, check_growth, metered, settle, weight
+from sweepflow.spec.values import Raw, as_text, is_bool, is_number, plain, shown
 
 _MAX_BITS = 10_000
-# Methods and filters whose result is as large as a number that they are given.
-_PADDING = {"ljust", "rjust", "center", "zfill", "expandtabs", "indent", "batch", "slice", "round"}
-_GROWING = _PADDING | {"replace", "join", "format", "format_map", "translate", "wordwrap"}
 _NUMBER_METHODS = ("is_integer", "bit_length")
 
 
@@ -44,78 +41,6 @@ class View(Mapping[str, Any]):
     def missing(self, key: str) -> Undefined:
         message = f"'{self.label}' has no {shown(key)}"
         return unknown(message, lambda: suggest(as_text(key), self, "add it"), "\0" not in as_text(key))
-
-
-def settle(value: Any) -> Any:
-    """An expression's result as plain data within the size limit."""
-    if isinstance(value, str):
-        if len(value) > 1000:
-            limits.SIZE.check(len(value), "the result has")
-        return value
-    if value is None or isinstance(value, int | float | Map | Seq):
-        return value
-    return _Weigher().take(value)
-
-
-class _Weigher:
-    def __init__(self) -> None:
-        self.weight = 0
-        self._most = limits.SIZE.value
-
-    def take(self, value: Any) -> Any:
-        self.weight += limits.VALUE_WEIGHT + (len(value) if isinstance(value, str) else 0)
-        if self.weight > self._most:
-            raise limits.SIZE.exceeded(self.weight, "the result has at least")
-        if value is None or isinstance(value, str | int | float):
-            return value
-        if isinstance(value, Undefined):
-            return NOTHING if not isinstance(value, StrictUndefined) else value._fail_with_undefined_error()
-        if isinstance(value, Mapping):
-            return {self._key(key): self.take(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | range | Iterator | MappingView):
-            return [item for item in map(self.take, value) if item is not NOTHING]  # type: ignore[call-overload]
-        if callable(value):
-            raise Mistake("this is a method, not a value", "call it, with ()")
-        raise Mistake(
-            f"a {type(value).__name__} cannot be used as a value", "make it a number, a text or a list"
-        )
-
-    def _key(self, key: Any) -> Any:
-        return as_text(self.take(key)) if isinstance(key, tuple) else self.take(key)
-
-
-def _weight(value: Any) -> int:
-    if isinstance(value, str):
-        return len(value)
-    weigher = _Weigher()
-    weigher.take(value)
-    return weigher.weight
-
-
-def _check_growth(name: str, subject: Any, args: list[Any]) -> None:
-    """Refuse a result that would be too large before it is made."""
-    numbers = [abs(arg) for arg in args if isinstance(arg, int)]
-    longest = max((_weight(arg) for arg in args if isinstance(arg, str | dict)), default=0)
-    length = len(subject) if isinstance(subject, Sized) else 1
-    if name in _PADDING:
-        times = (
-            subject.count("\n") + subject.count("\t") + 1 if isinstance(subject, str) else limits.VALUE_WEIGHT
-        )
-        size = max([longest, *numbers]) * (1000 if name == "round" else times)
-    elif name in ("format", "format_map"):
-        layout = str(subject)
-        widths = [
-            int(digits[:19]) for digits in re.findall(r"(?:%|\{[^{}]*:)[^\s\d{}%]{0,4}\d*?\.?(\d+)", layout)
-        ]
-        starred = numbers if re.search(r"%\.?\*|:[^{}]*\{", layout) else []
-        size = sum(widths) + max([longest, *starred]) * (layout.count("%") + layout.count("{"))
-    elif name == "replace" and args:
-        size = str(subject).count(str(args[0])) * longest
-    elif name == "join" and isinstance(subject, str) and args and isinstance(args[0], Sized):
-        size = length * len(args[0])
-    else:
-        size = length * longest
-    limits.SIZE.check(size, "the result would have")
 
 
 def _listed(value: Any) -> Any:
@@ -170,26 +95,26 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:
         name = getattr(__obj, "__name__", "")
-        if name in _GROWING:
+        if name in GROWING:
             args = tuple(map(_listed, args))
             method = getattr(__obj, "__wrapped__", __obj)
-            _check_growth(name, method.__self__, [*args, *kwargs.values()])
+            check_growth(name, method.__self__, [*args, *kwargs.values()])
         return super().call(__context, __obj, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):
-            _check_growth("format", left, list(right) if isinstance(right, tuple) else [right])
+            check_growth("format", left, list(right) if isinstance(right, tuple) else [right])
         elif operator == "*" and isinstance(left, int) != isinstance(right, int):
             times, other = (left, right) if isinstance(left, int) else (right, left)
             if isinstance(other, str | list | tuple):
-                limits.SIZE.check(times * _weight(other), "the result would have")
+                limits.SIZE.check(times * weight(other), "the result would have")
         elif operator == "**" and isinstance(left, int) and isinstance(right, int):
             _check_bits((abs(left).bit_length() - 1) * right)
         result = self.binop_table[operator](left, right)
         if isinstance(result, int):
             _check_bits(result.bit_length())
         elif operator == "+" and isinstance(result, str | list) and len(result) > 1000:
-            limits.SIZE.check(_weight(result), "the result has")
+            limits.SIZE.check(weight(result), "the result has")
         return result
 
 
@@ -231,7 +156,7 @@ def _concat(parts: list[Any]) -> str:
 
 def _join(value: Any, d: str = "", attribute: Any = None) -> str:
     items = [item if attribute is None else SANDBOX.getitem(item, attribute) for item in value]
-    _check_growth("join", items, [d])
+    check_growth("join", items, [d])
     return str(d).join(map(as_text, settle(items)))
 
 
@@ -243,7 +168,7 @@ def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
 
 def _tojson(value: Any, indent: int | None = None) -> str:
     value = settle(value)
-    limits.SIZE.check(_weight(value) * (indent or 1), "the result would have")
+    limits.SIZE.check(weight(value) * (indent or 1), "the result would have")
     return json.dumps(plain(value), indent=indent, ensure_ascii=False)
 
 
@@ -253,7 +178,7 @@ def _bounded(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def bounded(*args: Any, **kwargs: Any) -> Any:
-        _check_growth(name, args[first], [*args[first + 1 :], *kwargs.values()])
+        check_growth(name, args[first], [*args[first + 1 :], *kwargs.values()])
         return original(*args, **kwargs)
 
     return bounded
@@ -271,9 +196,11 @@ def _sandbox() -> Sandbox:
     filters: dict[str, Any] = sandbox.filters
     # The same file must always give the same plan.
     del filters["random"]
-    filters.update({name: _bounded(name, filters[name]) for name in _GROWING & filters.keys()})
+    filters.update({name: _bounded(name, filters[name]) for name in GROWING & filters.keys()})
     filters.update({name: _numeric(filters[name]) for name in ("int", "float")})
     filters.update(raw=_raw, join=_join, default=_default, d=_default, tojson=_tojson)
+    original_map = filters["map"]
+    filters["map"] = pass_context(lambda *args, **kwargs: metered(original_map(*args, **kwargs)))
     filters["string"] = lambda value: as_text(settle(value))
     # What `expression` rewrites names, `~` and calls to. The space keeps users from typing them.
     filters[" name"] = lambda scope, name: scope.lookup(name)

@@ -1,6 +1,6 @@
 """The names that an expression sees."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sweepflow.spec import pending
@@ -9,7 +9,7 @@ from sweepflow.spec.points import NO_AXES, Point
 from sweepflow.spec.problems import Mistake, suggest
 from sweepflow.spec.sandbox import View, unknown
 from sweepflow.spec.template import Template
-from sweepflow.spec.values import shown
+from sweepflow.spec.values import Place, shown
 
 RESERVED = frozenset(("params", "vars", "axes", "index", "job", "needs", "env", "attempt"))
 # What is known only when a job starts, and what the plan shows meanwhile.
@@ -63,7 +63,7 @@ class _PendingEnv(View):
 class Scope:
     """Works a `let` out when it is first used, and keeps track of what was read."""
 
-    __slots__ = ("_globals", "_known", "_working", "late", "lets", "point", "read_axes")
+    __slots__ = ("_globals", "_known", "_working", "late", "lets", "point", "varies")
 
     def __init__(
         self, names: Mapping[str, Any], lets: Mapping[str, Template], point: Point = NO_AXES
@@ -73,10 +73,10 @@ class Scope:
         # Each name read so far whose value comes only at the job's start.
         self.late: list[str] = []
         # Whether anything so far could come out otherwise at another point.
-        self.read_axes = False
+        self.varies = False
         self._globals = names
         self._known: dict[str, tuple[Any, list[str]]] = {}
-        self._working: tuple[str, ...] = ()
+        self._working: dict[str, Place] = {}
 
     def value(self, expression: Expression) -> Any:
         if expression.source in RESERVED and expression.source in self.point.axes:
@@ -104,18 +104,18 @@ class Scope:
     def lookup(self, name: str) -> Any:
         if name in RESERVED:
             return self._globals[name] if name in self._globals else self.reserved(name)
-        point = self.point
-        if name in point.axes or name in point.wholes:
-            self.read_axes = True
-            return point.axes[name] if name in point.axes else point.wholes[name]
+        point, self.varies = self.point, True
+        if name in point.axes:
+            return point.axes[name]
+        if name in point.wholes:
+            return point.wholes[name]
         if name in self.lets:
             return self._let(name)
-        self.read_axes = True
         return unknown(f"unknown name '{name}'", lambda: self._fix(name), certain=True)
 
     def reserved(self, name: str) -> Any:
         if name in ("axes", "index"):
-            self.read_axes = True
+            self.varies = True
             return self.point.index if name == "index" else {**self.point.axes, **self.point.wholes}
         if name == "env":
             return _PendingEnv(self.late)
@@ -130,20 +130,22 @@ class Scope:
             self.late += late
             return value
         mark = len(self.late)
-        value = self.work_out(name, self.lets[name])
+        let = self.lets[name]
+        value = self.work_out(name, let.place, lambda: let.render(self))
         self._known[name] = value, list(dict.fromkeys(self.late[mark:]))
         return value
 
-    def work_out(self, name: str, template: Template) -> Any:
+    def work_out(self, name: str, place: Place, work: Callable[[], Any]) -> Any:
         if name in self._working:
-            circle = " -> ".join((*self._working[self._working.index(name) :], name))
-            mistake = Mistake(f"'{name}' depends on itself: {circle}", "break the circle", template.place)
-            raise mistake.at(template.place, "circle")
-        outer, self._working = self._working, (*self._working, name)
+            circle = list(self._working)[list(self._working).index(name) :]
+            message = f"'{name}' depends on itself: {' -> '.join((*circle, name))}"
+            # The same place wherever the circle is entered, so that it is one problem.
+            raise Mistake(message, "break the circle").at(self._working[min(circle)], "circle")
+        self._working[name] = place
         try:
-            return template.render(self)
+            return work()
         finally:
-            self._working = outer
+            del self._working[name]
 
     def _fix(self, name: str) -> str:
         for space in ("params", "vars"):

@@ -7,7 +7,7 @@ from typing import Any
 from sweepflow.spec import quoting
 from sweepflow.spec.bash import HOLE, Scan
 from sweepflow.spec.problems import Mistake
-from sweepflow.spec.template import Evaluator, Template, joined, split
+from sweepflow.spec.template import Evaluator, Template, is_whole, joined, split
 from sweepflow.spec.values import Place, Raw
 
 
@@ -27,6 +27,7 @@ class Script:
         for i, hole in enumerate(holes):
             if length := scan.open_names.get(hole):
                 self._literals[i] = f"{self._literals[i][:-length]}{{{self._literals[i][-length:]}}}"
+        self.is_one_expression = is_whole(self._literals)
         self._heredocs = any(slot.heredoc for slot in self._slots)
         # Arguments go in ahead of what trails the last command: a comment, a here-document, a line break.
         self._last_part = text.count(HOLE, 0, scan.end)

@@ -32,15 +32,16 @@ Dialect = Callable[[str, Place, Any], Template]
 
 def split(text: str, place: Place) -> tuple[list[str], tuple[Expression, ...]]:
     """The expressions of a text, and the literal parts around them, of which there is one more."""
-    first = text.place if isinstance(text, Written) and place.line else place
-    literals, expressions, start, line = [], [], 0, first.line
+    file, line = text.place if isinstance(text, Written) and place.line else place
+    counts_lines = isinstance(text, Written) and text.is_block
+    literals, expressions, start, counted = [], [], 0, 0
     while (opening := text.find("${{", start)) >= 0:
-        line = line and line + text.count("\n", start, opening)
-        here = Place(first.file, line)
+        if line and counts_lines:
+            line, counted = line + text.count("\n", counted, opening), opening
+        here = Place(file, line)
         closing = _closing(text, opening + 3, here)
         literals.append(text[start:opening])
         expressions.append(Expression(text[opening + 3 : closing], here))
-        line = line and line + text.count("\n", opening, closing)
         start = closing + 2
     return [*literals, text[start:]], tuple(expressions)
 

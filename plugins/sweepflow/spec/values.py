@@ -40,6 +40,8 @@ class Written(str):
     """Text with expressions in it, and the line on which it starts."""
 
     place: Place
+    # Whether its line breaks are the file's, and not escapes.
+    is_block: bool
 
 
 # What `a if condition` gives when the condition fails: unset as a value, and nothing in a text.

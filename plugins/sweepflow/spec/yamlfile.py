@@ -13,7 +13,7 @@ import yaml
 from sweepflow.spec import limits
 from sweepflow.spec.decoding import check_text, put_once
 from sweepflow.spec.problems import Mistake, Problems
-from sweepflow.spec.values import Map, Place, Seq, Written, is_number, scalar
+from sweepflow.spec.values import Map, Place, Seq, Written, is_number, scalar, shown
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE = "tag:yaml.org,2002:"
@@ -23,12 +23,13 @@ _NO_KEY, _MERGE = object(), object()
 
 def parse(text: str, file: str, problems: Problems) -> Any:
     """The one document in the text, or None if there is none."""
-    builder = _Builder(file, problems)
+    lines = re.split("[\n\x85\u2028\u2029]", text)
+    builder = _Builder(file, lines, problems)
     try:
         for event in yaml.parse(text, _LOADER):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, text.split("\n"), file) from None
+        raise _explain(error, lines, file) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Mistake("this line holds a control character", "remove it", Place(file, line)) from None
@@ -42,6 +43,7 @@ class _Open:
     value: Map | Seq
     anchor: str | None
     weight_before: int
+    braced: bool
     depth: int = 1
     key: Any = _NO_KEY
     key_place: Place | None = None
@@ -49,7 +51,8 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, file: str, problems: Problems) -> None:
+    def __init__(self, file: str, lines: list[str], problems: Problems) -> None:
+        self._lines = lines
         self.root: Any = None
         self._file = file
         self._problems = problems
@@ -68,7 +71,9 @@ class _Builder:
             _check_tag(event.tag, place)
             limits.DEPTH.check(len(self._open) + 1, "the nesting reaches", place)
             value = Map(place) if isinstance(event, yaml.MappingStartEvent) else Seq(place)
-            self._open.append(_Open(value, event.anchor, self._weight))
+            self._open.append(
+                _Open(value, event.anchor, self._weight, isinstance(value, Map) and bool(event.flow_style))
+            )
             self._weight += limits.VALUE_WEIGHT
         elif isinstance(event, yaml.CollectionEndEvent):
             self._close(self._open.pop())
@@ -83,10 +88,12 @@ class _Builder:
             check_text(text, place)
         if "${{" in text:
             value = Written(text)
-            value.place = Place(place.file, event.start_mark.line + (2 if event.style in ("|", ">") else 1))
+            value.is_block = event.style in ("|", ">")
+            value.place = Place(place.file, event.start_mark.line + 1 + value.is_block)
         elif event.tag not in ("!", _CORE + "str") and (event.tag or not event.style):
             value = _MERGE if text == "<<" and self._wants_key() else scalar(text)
-            self._refuse_decimal_comma(event, place)
+            if not text:
+                self._require_colon(Place(place.file, self._previous.start_mark.line + 1))
         weight = limits.VALUE_WEIGHT + len(text)
         self._weight += weight
         if event.anchor:
@@ -96,17 +103,30 @@ class _Builder:
     def _wants_key(self) -> bool:
         return bool(self._open) and isinstance(self._open[-1].value, Map) and self._open[-1].key is _NO_KEY
 
-    def _refuse_decimal_comma(self, event: Any, place: Place) -> None:
-        """In `{hours: 1,5}` YAML sees a second key, 5, that has no value."""
-        if event.value or not self._open or not is_number(self._open[-1].key):
+    def _require_colon(self, place: Place) -> None:
+        """Inside braces YAML takes anything between two commas for a key, and gives it no value."""
+        if not self._open or not isinstance(self._previous, yaml.ScalarEvent) or not self._open[-1].braced:
             return
-        mapping, key = self._open[-1].value, self._previous
-        if not isinstance(mapping, Map) or not mapping or event.start_mark.index > key.end_mark.index + 1:
+        mapping, key, end = self._open[-1].value, self._previous.value, self._previous.end_mark
+        line = "".join(self._lines[end.line : end.line + 1]) if end else ":"
+        if self._open[-1].key is _NO_KEY or (
+            end and line[end.column : end.column + 80].lstrip().startswith(":")
+        ):
             return
-        last = next(reversed(mapping))
-        if is_number(mapping[last]) and mapping.places[last] == place:
-            message = f"'{last}' is {mapping[last]},{key.value}, a number with a decimal comma"
-            raise Mistake(message, f"write {mapping[last]}.{key.value}", place)
+        if len(self._open) > 1 and self._open[-2].braced and self._open[-2].key is _NO_KEY:
+            raise _doubled_braces(place)
+        last = next(reversed(mapping), None)
+        if (
+            last is not None
+            and is_number(mapping[last])
+            and f"{mapping[last]},{key}" in line
+            and key[:1].isdigit()
+        ):
+            message = f"'{last}' is {mapping[last]},{key}, a number with a decimal comma"
+            raise Mistake(message, f"write {mapping[last]}.{key}, or a list in [...]", place)
+        fix = "write 'key: value'; several values go in [...], and a text with a comma in quotes"
+        fix = "put a space after the ':'" if ":" in key else fix
+        raise Mistake(f"{shown(key)} stands alone inside {{...}}, as a key with no value", fix, place)
 
     def _alias(self, anchor: str, place: Place) -> None:
         if anchor not in self._anchors:
@@ -139,8 +159,7 @@ class _Builder:
             parent.value.put(value, place)
         elif parent.key is _NO_KEY:
             if isinstance(value, Map | Seq):
-                fix = "write an expression as ${{ name }}, and put other text that starts with '{' in quotes"
-                raise Mistake("a mapping or a list stands where a key should", fix, place)
+                raise _doubled_braces(place)
             parent.key, parent.key_place = value, place
         else:
             if parent.key is _MERGE:
@@ -148,6 +167,11 @@ class _Builder:
             else:
                 put_once(parent.value, parent.key, value, parent.key_place or place, self._problems)
             parent.key = _NO_KEY
+
+
+def _doubled_braces(place: Place) -> Mistake:
+    fix = "write an expression as ${{ name }}, and put other text that starts with '{' in quotes"
+    return Mistake("a mapping or a list stands where a key should", fix, place)
 
 
 def _check_tag(tag: str | None, place: Place) -> None:
@@ -183,7 +207,7 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistak
     place = Place(file, marks[0] + 1)
     if re.match(r" *\t", line):
         return Mistake("this line is indented with a tab", "indent with spaces", place)
-    if re.match(r"\s*", line)[0].strip(" "):  # type: ignore[index]
+    if re.match(r" *[^\S ]", line):
         return Mistake(
             "this line is indented with no-break or other special spaces", "use plain spaces", place
         )

@@ -1,0 +1,73 @@
+import pytest
+
+from tests.spec.support import entry, jobs_of, plan_of, refused
+
+
+def test_a_large_file_is_refused() -> None:
+    refused(b"#" * 10_000_001, "10,000,001 bytes", "SWEEPFLOW_MAX_BYTES")
+
+
+def test_deep_nesting_is_refused() -> None:
+    refused("vars: " + "[" * 100_000, "65 levels", "SWEEPFLOW_MAX_DEPTH", line=1)
+    refused("[" * 100_000, "65 levels", "SWEEPFLOW_MAX_DEPTH", line=1, path="/p/plan.json")
+    refused("x-0: &a0 []\n" + "".join(f"x-{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99)), "65 levels")
+
+
+def test_aliases_that_multiply_are_refused() -> None:
+    text = "x-0: &a0 [a]\n" + "".join(f"x-{i + 1}: &a{i + 1} [{f'*a{i}, ' * 10}]\n" for i in range(12))
+    refused(text, "aliases", "SWEEPFLOW_MAX_BYTES")
+
+
+@pytest.mark.parametrize("axis", [str(list(range(100))), '"${{ range(100) }}"'])
+def test_jobs_are_counted_before_they_are_made(axis: str) -> None:
+    axes = ", ".join(f"{name}: {axis}" for name in "abcde")
+    refused(entry(f"matrix: {{{axes}}}"), "10,000,000,000 jobs", "SWEEPFLOW_MAX_JOBS", line=3)
+
+
+def test_the_setting_moves_the_limit(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("SWEEPFLOW_MAX_JOBS", "6")
+    assert len(jobs_of("matrix: {m: [1, 2, 3], n: '${{ range(m) }}'}")) == 6
+    refused(entry("matrix: {m: [1, 2, 4], n: '${{ range(m) }}'}"), "7 jobs", "limit is 6")
+    refused(entry("matrix: {o: [{m: [1, 2, 3], n: [1, 2, 3]}]}"), "9 jobs")
+    monkeypatch.setenv("SWEEPFLOW_MAX_JOBS", "many")
+    refused(entry(""), "SWEEPFLOW_MAX_JOBS is 'many'")
+
+
+def test_a_plans_dependencies_and_text_are_bounded(monkeypatch: pytest.MonkeyPatch) -> None:
+    text = "jobs: {a: {run: xxxx, matrix: {m: [1, 2, 3]}}, b: {run: x, matrix: {n: [1, 2, 3]}, needs: a}}"
+    assert len(plan_of(text).jobs) == 6
+    for setting in ("SWEEPFLOW_MAX_PLAN_BYTES", "SWEEPFLOW_MAX_DEPENDENCIES"):
+        monkeypatch.setenv(setting, "8")
+        refused(text, setting)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "'a' * 10 ** 11",
+        "[[0] * 10000] * 10000",
+        "range(10 ** 11)",
+        "10 ** (10 ** 10)",
+        "'a'.ljust(10 ** 11)",
+        "'a' | center(10 ** 11)",
+        "'%99999999999d' % 1",
+        "'%0.99999999999f' | format(1)",
+        "'{:99999999999}'.format(1)",
+        "'{:{}}'.format(1, 10 ** 11)",
+        "('a' * 99999).replace('a', 'b' * 99999)",
+        "('a' * 99999) | replace('a', 'b' * 99999)",
+        "range(99999) | join('b' * 99999)",
+        "('b' * 99999).join('a' * 99999)",
+        "[1] | batch(10 ** 11, 0) | list",
+        "range(99999) | map('center', 999999) | list",
+    ],
+)
+def test_a_huge_result_is_refused_before_it_is_made(source: str) -> None:
+    refused(entry(f"run: |\n  x ${{{{ {source} }}}}"), "limit", line=4)
+
+
+def test_lets_that_double_are_stopped() -> None:
+    lets = "let:\n  v0: aaaaaaaa\n" + "".join(
+        f"  v{i + 1}: ${{{{ v{i} }}}}${{{{ v{i} }}}}\n" for i in range(40)
+    )
+    refused(entry("run: x ${{ v40 }}", lets), "SWEEPFLOW_MAX_BYTES")
