@@ -26,6 +26,9 @@ class SweepflowError(Exception):
         self.message = message
         self.fix = fix
 
+    def in_one_line(self) -> str:
+        return str(self).replace("\n  fix:", ";").replace("\n", "; ")
+
 
 class SpecError(SweepflowError):
     """An experiment file gives no plan. Holds every problem found, not only the first."""

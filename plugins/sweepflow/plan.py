@@ -9,6 +9,9 @@ from sweepflow.errors import Problem
 
 Event = Literal["failure", "hold", "end"]
 
+# The id of the task that ends a DAG. No job may have it.
+VERDICT = "sweepflow_verdict"
+
 
 @dataclass(frozen=True, slots=True)
 class Source:

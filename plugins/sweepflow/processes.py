@@ -1,0 +1,50 @@
+"""Finding and ending processes that we started, wherever in the process tree they have got to."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import psutil
+
+
+def carrying(variable: str, value: str, *, descendants: bool = True) -> list[psutil.Process]:
+    """Live processes that inherited this mark, and their descendants, which may have dropped it."""
+    marked, children = [], dict[int, list[psutil.Process]]()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if pid == os.getpid() or not is_alive(process):
+                continue
+            children.setdefault(process.ppid(), []).append(process)
+            if process.environ().get(variable) == value:
+                marked.append(process)
+    for process in marked if descendants else ():
+        marked += [child for child in children.pop(process.pid, []) if child not in marked]
+    return marked
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    """psutil checks each start time first, so a pid that was reused is never hit."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def end(find: Callable[[], list[psutil.Process]], grace: float) -> None:
+    """SIGTERM, then after `grace` seconds SIGKILL until `find` comes back empty."""
+    found, deadline = find(), time.monotonic() + grace
+    send(found, signal.SIGTERM)
+    while found:
+        time.sleep(0.05)
+        found = list({*find(), *filter(is_alive, found)})
+        if time.monotonic() >= deadline:
+            send(found, signal.SIGKILL)

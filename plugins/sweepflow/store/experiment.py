@@ -1,0 +1,114 @@
+"""One experiment's folder: its jobs, its runs, and what people have asked of them."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sweepflow.store.files import locked, read_record, write_record
+from sweepflow.store.folder import OURS, Aside, JobFolder, shelf_of
+from sweepflow.store.home import Home
+from sweepflow.store.records import Controls, Mirror, Run
+
+
+@dataclass(frozen=True)
+class _Shell:
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    home: Home
+    name: str
+    # A rehearsal has job folders and holds of its own. Runs of both kinds are listed together.
+    rehearsal: bool = False
+
+    @property
+    def path(self) -> Path:
+        return (self.home.rehearsals if self.rehearsal else self.home.runs) / self.name
+
+    @property
+    def snapshots(self) -> Path:
+        return self._records / "snapshots"
+
+    @property
+    def _records(self) -> Path:
+        return self.home.runs / self.name / OURS
+
+    def of(self, run: Run | None) -> "Experiment":
+        """Where that run keeps its jobs."""
+        return replace(self, rehearsal=bool(run and run.request.rehearse))
+
+    def folder(self, job: str) -> JobFolder:
+        return JobFolder(self.path, job)
+
+    def recorded_jobs(self) -> list[str]:
+        return sorted(path.parents[1].name for path in self.path.glob(f"*/{OURS}/record.json"))
+
+    def asides(self) -> list[Aside]:
+        return [Aside(path) for path in sorted(shelf_of(self.path).glob("*/*"))]
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """Held while a run's record is made, since its first tasks and the dispatcher all arrive at once."""
+        with locked(self._records / "opening.lock"):
+            yield
+
+    def run_file(self, run_id: str, name: str) -> Path:
+        # A run id is the user's text, and need not make a file name.
+        return self._records / "runs" / hashlib.sha256(run_id.encode()).hexdigest()[:16] / name
+
+    def run(self, run_id: str) -> Run | None:
+        return read_record(self.run_file(run_id, "run.json"), Run)
+
+    def latest_run(self) -> Run | None:
+        return read_record(self._records / "latest.json", Run)
+
+    def save_run(self, run: Run) -> None:
+        write_record(self.run_file(run.id, "run.json"), run)
+        write_record(self._records / "latest.json", run)
+
+    def mirror(self, run_id: str) -> Mirror | None:
+        return read_record(self.run_file(run_id, "tasks.json"), Mirror)
+
+    def save_mirror(self, run_id: str, mirror: Mirror) -> None:
+        write_record(self.run_file(run_id, "tasks.json"), mirror)
+
+    def shell(self, run_id: str) -> Mapping[str, str] | None:
+        """The environment of the shell that started the run, while the run lasts."""
+        shell = read_record(self.run_file(run_id, "shell.json"), _Shell)
+        return shell.env if shell else None
+
+    def save_shell(self, run_id: str, env: Mapping[str, str]) -> None:
+        write_record(self.run_file(run_id, "shell.json"), _Shell(env), mode=0o600)
+
+    def forget_shell(self, run_id: str) -> None:
+        self.run_file(run_id, "shell.json").unlink(missing_ok=True)
+
+    def control_files(self, run_id: str) -> tuple[Path, Path]:
+        return self.path / OURS / "holds.json", self.run_file(run_id, "controls.json")
+
+    def controls(self, run_id: str) -> Controls:
+        holds, rest = (read_record(file, Controls) or Controls() for file in self.control_files(run_id))
+        return replace(rest, held=holds.held, released=holds.released)
+
+    def change_controls(self, run_id: str, change: Callable[[Controls], Controls]) -> Controls:
+        with locked(self._records / "controls.lock"):
+            before = self.controls(run_id)
+            after = change(before)
+            for file, old, new in zip(self.control_files(run_id), _split(before), _split(after), strict=True):
+                if new != old:
+                    write_record(file, new)
+            return after
+
+    def clear_rehearsal(self) -> None:
+        """A rehearsal's folders hold nothing but our own records, and the next one starts from none."""
+        path = replace(self, rehearsal=True).path
+        if path.exists():
+            shutil.rmtree(path)
+
+
+def _split(controls: Controls) -> tuple[Controls, Controls]:
+    return Controls(controls.held, controls.released), replace(controls, held=(), released=())

@@ -1,0 +1,146 @@
+"""One job's folder: the only code that knows what lies where in it."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+from sweepflow.store.files import is_locked, read_record, write_record
+from sweepflow.store.records import Attempt, Record, Stop
+
+OURS = ".sweepflow"
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A folder that a redo replaced."""
+
+    path: Path
+
+    def record(self) -> Record | None:
+        return read_record(self.path / OURS / "record.json", Record)
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    # The experiment's folder.
+    parent: Path
+    job: str
+
+    @property
+    def path(self) -> Path:
+        return self.parent / self.job
+
+    @property
+    def lock(self) -> Path:
+        """Held by the job's guard. It lies outside the folder, which may be moved while it is held."""
+        return self.parent / OURS / "locks" / self.job
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / OURS / "record.json"
+
+    @property
+    def ballast(self) -> Path:
+        """Space claimed when an attempt starts, so that its verdict can be written on a full disk."""
+        return self.path / OURS / "ballast"
+
+    def log(self, attempt: int) -> Path:
+        return self._of(attempt, "log")
+
+    def script(self, attempt: int) -> Path:
+        return self._of(attempt, "sh")
+
+    def provenance(self, attempt: int) -> Path:
+        return self._of(attempt, "json")
+
+    def diff(self, attempt: int) -> Path:
+        return self._of(attempt, "diff")
+
+    def _of(self, attempt: int, suffix: str) -> Path:
+        return self.path / OURS / f"attempt-{attempt}.{suffix}"
+
+    def record(self) -> Record:
+        return read_record(self.record_file, Record) or Record(self.job)
+
+    def save(self, record: Record) -> None:
+        write_record(self.record_file, record)
+        self._announce()
+
+    def save_attempt(self, record: Record, attempt: Attempt) -> Record:
+        """Add the attempt to `record`, or bring its entry up to date."""
+        before = tuple(each for each in record.attempts if each.token != attempt.token)
+        record = replace(record, attempts=(*before, attempt))
+        self.save(record)
+        return record
+
+    def guarded(self) -> bool:
+        return is_locked(self.lock)
+
+    def ask_to_stop(self, attempt: Attempt, why: Stop) -> None:
+        """The first reason stands. A link needs no free block, so a full disk cannot refuse a stop."""
+        with suppress(FileExistsError):
+            self._stop(attempt).symlink_to(why)
+
+    def stop_asked(self, attempt: Attempt) -> Stop | None:
+        try:
+            return cast(Stop, str(self._stop(attempt).readlink()))
+        except FileNotFoundError:
+            return None
+
+    def forget_stop(self, attempt: Attempt) -> None:
+        self._stop(attempt).unlink(missing_ok=True)
+
+    def _stop(self, attempt: Attempt) -> Path:
+        return self.lock.with_name(f".stop-{attempt.token}")
+
+    def asides(self) -> list[Aside]:
+        """Newest first."""
+        shelf = self._shelf()
+        return [Aside(path) for path in sorted(shelf.iterdir(), reverse=True)] if shelf.is_dir() else []
+
+    def start_afresh(self) -> Record:
+        """Keep the folder aside, and give the record with which an empty one starts."""
+        old = self.record()
+        return Record(self.job, earlier=old.earlier + len(old.attempts), replaces=self._set_aside())
+
+    def bring_back(self, aside: Aside) -> None:
+        self._set_aside()
+        aside.path.rename(self.path)
+        self._announce()
+
+    def undo_redo(self) -> None:
+        """If the folder holds an unfinished redo, bring back the result that it replaced."""
+        record = self.record()
+        if record.replaces and not record.result:
+            aside = Aside(self._shelf() / record.replaces)
+            if (kept := aside.record()) and kept.result:
+                self.bring_back(aside)
+
+    def _set_aside(self) -> str | None:
+        if not self.path.exists():
+            return None
+        now = time.time_ns()
+        name = time.strftime("%Y%m%dT%H%M%S", time.gmtime(now // 10**9)) + f".{now % 10**9 // 1000:06d}"
+        self._shelf().mkdir(parents=True, exist_ok=True)
+        self.path.rename(self._shelf() / name)
+        return name
+
+    def _shelf(self) -> Path:
+        return shelf_of(self.parent) / self.job
+
+    def _announce(self) -> None:
+        """Readers also look at every record now and then, so a line lost to a full disk only delays them."""
+        with suppress(OSError), journal_of(self.parent).open("ab", buffering=0) as journal:
+            journal.write(os.fsencode(self.job + "\n"))
+
+
+def shelf_of(experiment: Path) -> Path:
+    return experiment / OURS / "aside"
+
+
+def journal_of(experiment: Path) -> Path:
+    """Names each job whose record changes, so that nothing need poll job by job."""
+    return experiment / OURS / "changes"

@@ -1,0 +1,61 @@
+"""The layout of `$SWEEPFLOW_HOME`."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def current(cls) -> "Home":
+        return cls(Path(os.environ.get("SWEEPFLOW_HOME") or "~/sweepflow").expanduser().resolve())
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def rehearsals(self) -> Path:
+        return self.root / "rehearsals"
+
+    @property
+    def catalog(self) -> Path:
+        return self.root / "catalog"
+
+    @property
+    def plans(self) -> Path:
+        return self.root / "plans"
+
+    @property
+    def queue(self) -> Path:
+        return self.root / "queue"
+
+    @property
+    def leases(self) -> Path:
+        """Of virtual GPUs. Real ones are leased machine-wide."""
+        return self.root / "leases"
+
+    @property
+    def airflow(self) -> Path:
+        return self.root / "airflow"
+
+    @property
+    def loaders(self) -> Path:
+        return self.airflow / "dags"
+
+    @property
+    def pids(self) -> Path:
+        return self.root / "pids"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    def free_bytes(self) -> int:
+        """Job folders are often on a disk of their own, behind a link."""
+        there = next(path for path in (self.runs, self.root, *self.root.parents) if path.exists())
+        return shutil.disk_usage(there).free

@@ -1,0 +1,172 @@
+"""What is stored about a job and about a run. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# `stopped` is a stop that somebody meant; `interrupted` is one that nobody did.
+Outcome = Literal["running", "done", "accepted", "failed", "stopped", "interrupted"]
+Stop = Literal["cancelled", "cleared", "marked failed", "marked success", "stopped", "interrupted"]
+
+# Every task has this many retries in Airflow, so that a crash of Airflow never ends one and a failed task
+# is always meant. A job's own `retries` are counted in its record.
+AIRFLOW_RETRIES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class InputState:
+    """`stamp` is cheap to check. `content` decides once the stamp differs, so a mere touch redoes nothing."""
+
+    stamp: str
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    number: int
+    # Names this attempt: its processes carry it, and jobs that use its result note it.
+    token: str
+    run_id: str
+    outcome: Outcome
+    started: float
+    fingerprint: str
+    ended: float | None = None
+    # Airflow raises a task's `max_tries` when it is cleared, and for no other reason.
+    max_tries: int = AIRFLOW_RETRIES
+    inputs: Mapping[str, InputState] = field(default_factory=dict)
+    # Each job before this one -> the token of the result that it had then, or "".
+    used: Mapping[str, str] = field(default_factory=dict)
+    # The variables that its paths named, so that a shell without them judges the same files.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # Optional outputs that it did not write, though an older file may lie there.
+    unwritten: tuple[str, ...] = ()
+    gpus: tuple[int, ...] = ()
+    # Whether it went on from the work of an earlier attempt, so that its length says little.
+    resumed: bool = False
+    exit_code: int | None = None
+    cause: str = ""
+    detail: str = ""
+    lines: tuple[str, ...] = ()
+    # Whether another attempt follows unasked.
+    retry: bool = False
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome in ("done", "accepted")
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.ended is None else self.ended - self.started
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    job: str
+    attempts: tuple[Attempt, ...] = ()
+    # Attempts made in folders that this one replaced, and the name of the one it replaced last.
+    earlier: int = 0
+    replaces: str | None = None
+
+    @property
+    def last(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def result(self) -> str:
+        """Names the result that the folder holds, or is empty."""
+        return self.last.token if self.last and self.last.succeeded else ""
+
+    @property
+    def running(self) -> bool:
+        return self.last is not None and self.last.outcome == "running"
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.seconds for attempt in self.attempts)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What the person who started a run asked for."""
+
+    # Jobs by id or glob, and the chosen values of each axis. Both empty: everything.
+    only: tuple[str, ...] = ()
+    where: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    stale: Literal["auto", "rerun", "keep"] = "auto"
+    redo_done: bool = False
+    # Seconds for each estimated hour; 0 for a real run.
+    rehearse: float = 0.0
+    order: Literal["priority", "packed"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: str
+    started: float
+    request: Request = field(default_factory=Request)
+    # Done jobs that may run again. Fixed when the run opens, so that an edit restarts nothing.
+    redo: tuple[str, ...] = ()
+    # The state of the project's source when the run opened.
+    code: str = ""
+    # The process of `airflow dags test`, for a run that is one.
+    tester: int | None = None
+    # Why no job of it can start, such as a choice in the trigger form that matches nothing.
+    error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """An Airflow task, as the dispatcher last saw it."""
+
+    state: str | None = None
+    max_tries: int = AIRFLOW_RETRIES
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("success", "failed", "upstream_failed", "skipped", "removed")
+
+
+@dataclass(frozen=True, slots=True)
+class Mirror:
+    """Airflow's side of a run, copied by the dispatcher so that `status` needs no Airflow."""
+
+    state: str
+    paused: bool = False
+    tasks: Mapping[str, Task] = field(default_factory=dict)
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """The end of a job that made no attempt to say so. It counts until its task is cleared."""
+
+    state: Literal["cancelled", "blocked", "failed"]
+    reason: str
+    # None until the task has acted on it.
+    max_tries: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Streak:
+    """How many jobs of one entry have just failed in the same way."""
+
+    signature: str
+    count: int
+    # Why the rest of the entry is held, once it is, and the token of the attempt that made it so.
+    hold: str = ""
+    by: str = ""
+    released: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Controls:
+    """Holds last until they are released. The rest belongs to one run."""
+
+    held: tuple[str, ...] = ()
+    released: tuple[str, ...] = ()
+    endings: Mapping[str, Ending] = field(default_factory=dict)
+    streaks: Mapping[str, Streak] = field(default_factory=dict)

@@ -1,0 +1,34 @@
+"""Counts, lengths of time and lists as people say them."""
+
+import time
+from collections.abc import Sequence
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s" if seconds >= 9.5 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def clock(moment: float, now: float) -> str:
+    """With the day where it is not today, and with seconds where they matter."""
+    if time.localtime(moment)[:3] != time.localtime(now)[:3]:
+        return time.strftime("%a %d %b %H:%M", time.localtime(moment))
+    return time.strftime("%H:%M:%S" if abs(moment - now) < 600 else "%H:%M", time.localtime(moment))
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def size(number: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if number < 1000:
+            return f"{number:.0f} {unit}" if unit == "B" else f"{number:.1f} {unit}"
+        number /= 1000
+    return f"{number:.1f} TB"
