@@ -1,0 +1,1 @@
+"""The machine's GPUs, and who may use each."""
