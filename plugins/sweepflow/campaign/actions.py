@@ -1,0 +1,120 @@
+"""What people ask of a run's jobs. Each action is a record, so it works with Airflow up or down."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sweepflow.campaign.board import Board
+from sweepflow.campaign.freshness import CHEAP_SECONDS
+from sweepflow.campaign.graph import downstream, reach, upstream
+from sweepflow.catalog.listing import Listing
+from sweepflow.plan import Job
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.files import try_lock
+from sweepflow.store.folder import JobFolder
+from sweepflow.store.home import Home
+from sweepflow.store.records import Attempt, Controls, Ending
+
+
+def hold(experiment: Experiment, run_id: str, jobs: Iterable[str]) -> None:
+    ids = set(jobs)
+    experiment.change_controls(run_id, lambda old: replace(old, held=tuple(sorted({*old.held, *ids}))))
+
+
+def release(experiment: Experiment, run_id: str, jobs: Iterable[Job]) -> None:
+    jobs = list(jobs)
+    ids = {job.id for job in jobs}
+
+    def change(old: Controls) -> Controls:
+        streaks = dict(old.streaks)
+        for name, streak in old.streaks.items():
+            if freed := [job.id for job in jobs if job.name == name]:
+                streaks[name] = replace(streak, count=0, released=(*streak.released, *freed))
+        return replace(
+            old,
+            held=tuple(job for job in old.held if job not in ids),
+            released=tuple(sorted({*old.released, *(job.id for job in jobs if job.hold)})),
+            streaks=streaks,
+        )
+
+    experiment.change_controls(run_id, change)
+
+
+def end(experiment: Experiment, run_id: str, jobs: Iterable[str], ending: Ending) -> None:
+    endings = dict.fromkeys(jobs, ending)
+    experiment.change_controls(run_id, lambda old: replace(old, endings={**old.endings, **endings}))
+
+
+def cancel(experiment: Experiment, run_id: str, jobs: Iterable[str]) -> None:
+    jobs = list(jobs)
+    end(experiment, run_id, jobs, Ending("cancelled", "cancelled by hand"))
+    for folder in map(experiment.folder, jobs):
+        record = folder.record()
+        if record.running:
+            folder.ask_to_stop(record.attempts[-1], "cancelled")
+        else:
+            give_up_redo(folder)
+
+
+def give_up_redo(folder: JobFolder) -> None:
+    if folder.record().replaces and (lock := try_lock(folder.lock)) is not None:
+        folder.undo_redo()
+        os.close(lock)
+
+
+def with_followers(board: Board, jobs: Iterable[Job]) -> list[Job]:
+    """These jobs and what their ending decided: blocked jobs, and cheap ones that went on without them."""
+    campaign, asked = board.campaign, {job.id for job in jobs}
+    followers = downstream(campaign.plan)
+    later = reach(asked, lambda job: followers.get(job, ())) - asked
+    states = {job: board.standings[job].state for job in later}
+    done = {job for job in later if states[job] == "done"}
+    if sum(board.facts.record(job).seconds for job in done) >= CHEAP_SECONDS:
+        done = set()
+    # A done job whose task never ran is cleared only to let its followers through, and does not run again.
+    passed_over = {job for job in later if board.facts.task(job).state == "upstream_failed"}
+    wanted = asked | done | passed_over | {job for job in later if states[job] in ("blocked", "failed")}
+    return [job for job in campaign.jobs if job.id in wanted]
+
+
+def reopen(experiment: Experiment, run_id: str, jobs: Iterable[Job]) -> None:
+    """Forget how these jobs ended, and that their entries kept failing."""
+    jobs = list(jobs)
+    ids, names = {job.id for job in jobs}, {job.name for job in jobs}
+    experiment.change_controls(
+        run_id,
+        lambda old: replace(
+            old,
+            endings={job: ending for job, ending in old.endings.items() if job not in ids},
+            streaks={name: streak for name, streak in old.streaks.items() if name not in names},
+        ),
+    )
+
+
+def accept(home: Home, listing: Listing, run_id: str, job_id: str, max_tries: int) -> None:
+    """Record that a person marked the task a success. A running job's guard does so once it has stopped."""
+    experiment = Experiment(home, listing.name)
+    run = experiment.run(run_id)
+    job = listing.stored(home).with_params(run.request.params if run else {}).job(job_id)
+    if job is None:
+        return
+    experiment = experiment.of(run)
+    folder = experiment.folder(job.id)
+    record = folder.record()
+    if record.running:
+        folder.ask_to_stop(record.attempts[-1], "marked success")
+        return
+    if (lock := try_lock(folder.lock)) is None:
+        return
+    try:
+        if not record.result:
+            now, token = time.time(), os.urandom(8).hex()
+            used = {before: experiment.folder(before).record().result for before in upstream(job)}
+            number = len(record.attempts) + 1
+            attempt = Attempt(
+                number, token, run_id, "accepted", now, job.fingerprint, now, max_tries, used=used
+            )
+            folder.save_attempt(record, attempt)
+    finally:
+        os.close(lock)

@@ -1,0 +1,48 @@
+"""How long jobs will take: what the file says, corrected by what like jobs took."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from statistics import median
+
+from sweepflow.plan import Job
+from sweepflow.store.records import Record
+
+UNKNOWN_HOURS = 1.0
+
+
+def expected_hours(
+    jobs: Iterable[Job], record: Callable[[str], Record], *, correct: bool = True
+) -> dict[str, float]:
+    """Like jobs are those of one entry, and of one width where any such has finished.
+
+    Without `correct`, history only fills in for jobs that have no estimate.
+    """
+    jobs = list(jobs)
+    ratios, lengths = defaultdict(list), defaultdict(list)
+    for job in jobs:
+        last = record(job.id).last
+        if last is None or last.outcome != "done" or last.resumed:
+            continue
+        for kind in _kinds(job):
+            lengths[kind].append(last.seconds / 3600)
+            # A result of another definition says nothing of how good today's estimate is.
+            if job.estimate and correct and last.fingerprint == job.fingerprint:
+                ratios[kind].append(last.seconds / 3600 / job.estimate)
+    ratio = {kind: median(values) for kind, values in ratios.items()}
+    length = {kind: median(values) for kind, values in lengths.items()}
+
+    def hours(job: Job) -> float:
+        narrow, broad = _kinds(job)
+        if job.estimate is None:
+            return length.get(narrow, length.get(broad, UNKNOWN_HOURS))
+        return job.estimate * ratio.get(narrow, ratio.get(broad, 1.0))
+
+    return {job.id: hours(job) for job in jobs}
+
+
+def rehearsal_seconds(job: Job, seconds_per_hour: float) -> float:
+    return (UNKNOWN_HOURS if job.estimate is None else job.estimate) * seconds_per_hour
+
+
+def _kinds(job: Job) -> tuple[tuple[str, int | None], tuple[str, int | None]]:
+    return (job.name, job.gpus), (job.name, None)

@@ -1,0 +1,1 @@
+"""The experiments that a home knows, each with its last good plan."""

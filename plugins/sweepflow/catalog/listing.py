@@ -1,0 +1,78 @@
+"""One small file for each experiment, which says where it comes from and which plan is in force."""
+
+import os
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from sweepflow.catalog.plans import Stored
+from sweepflow.errors import UsageError
+from sweepflow.plan import Job, Source
+from sweepflow.store.files import read_record, write_record
+from sweepflow.store.home import Home
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    source: Source
+    plan: str
+    # Whether `run` named this source. One found in the experiment folders does not displace it.
+    chosen: bool = False
+    # False once its file is gone: Airflow no longer shows it, and `status` still does.
+    shown: bool = True
+    # Why the file as it is now gives no plan, and the hash of the texts that gave this error.
+    error: str = ""
+    error_of: str = ""
+    # Jobs whose entries were removed while they ran. Airflow kills a task that leaves its DAG.
+    retired: tuple[Job, ...] = ()
+
+    def stored(self, home: Home) -> Stored:
+        return Stored(home, self.plan)
+
+
+def listing_file(home: Home, name: str) -> Path:
+    return home.catalog / f"{name}.json"
+
+
+def listing_of(home: Home, name: str) -> Listing | None:
+    return read_record(listing_file(home, name), Listing)
+
+
+def listings(home: Home) -> list[Listing]:
+    found = (read_record(path, Listing) for path in sorted(home.catalog.glob("*.json")))
+    return [listing for listing in found if listing]
+
+
+def find_listing(home: Home, name: str) -> Listing:
+    listing = None if "/" in name else listing_of(home, name)
+    if listing is None:
+        known = [each.name for each in listings(home)]
+        near = get_close_matches(name, known, 1)
+        raise UsageError(
+            f"there is no experiment named {name} in {home.root}",
+            f"did you mean {near[0]}?"
+            if near
+            else f"name its file, or one of: {', '.join(known) or 'none yet'}",
+        )
+    return listing
+
+
+def save_listing(home: Home, listing: Listing) -> None:
+    write_record(listing_file(home, listing.name), listing)
+    wake_airflow(home)
+
+
+def wake_airflow(home: Home) -> None:
+    """Airflow parses a DAG file again at once when its time changes, and otherwise only now and then."""
+    for loader in home.loaders.glob("*.py"):
+        loader.touch()
+
+
+def experiment_folders() -> list[Path]:
+    setting = os.environ.get("SWEEPFLOW_EXPERIMENTS")
+    if setting:
+        return [Path(folder).expanduser().resolve() for folder in setting.split(os.pathsep) if folder]
+    checkout = Path(__file__).resolve().parents[3]
+    usual = [base / "include" / "experiments" for base in (Path.cwd(), checkout)]
+    return [next((folder for folder in usual if folder.is_dir()), usual[0])]

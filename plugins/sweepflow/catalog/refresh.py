@@ -1,0 +1,257 @@
+"""Bringing the listings up to date with the experiment files, without harming a run in progress."""
+
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sweepflow.catalog.listing import Listing, experiment_folders, listing_of, listings, save_listing
+from sweepflow.catalog.plans import Stored, Texts, compile_plan, read_text
+from sweepflow.errors import Problem, SpecError
+from sweepflow.plan import Job, Plan, Source
+from sweepflow.store.activity import is_active
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.files import locked
+from sweepflow.store.home import Home
+
+# During a run an edit counts once the file has rested this long, and longer if it only lost its last lines.
+_REST_SECONDS = 1.0
+_REST_SECONDS_WHEN_CUT = 6.0
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plan: Plan
+    texts: Texts
+
+
+def compile_source(home: Home, source: Source) -> Compiled:
+    files: dict[str, str] = {}
+    return Compiled(compile_plan(home, source, files), Texts(source, files))
+
+
+def choose(home: Home, compiled: Compiled) -> Listing:
+    """Make this source the experiment's own, until another is chosen."""
+    with _lock(home):
+        return _adopt(home, compiled, listing_of(home, compiled.plan.name), chosen=True)
+
+
+def name_clash(home: Home, plan: Plan) -> Problem | None:
+    """Whether another file in the same experiment folder has this plan's name."""
+    from sweepflow.spec import experiment_files
+
+    own = Path(plan.source.path)
+    for folder in (folder for folder in experiment_folders() if own.is_relative_to(folder)):
+        for path in (path for path in experiment_files(folder) if path != own):
+            with suppress(SpecError):
+                if compile_source(home, Source(str(path))).plan.name == plan.name:
+                    return _clash(str(own), plan.name, str(path))
+    return None
+
+
+def _clash(file: str, name: str, other: str) -> Problem:
+    return Problem(
+        file, None, f"the experiment {name} is also defined by {other}", "give one of them another `name`"
+    )
+
+
+def unlisted(home: Home, compiled: Compiled) -> Listing:
+    """A listing to look through, which Airflow does not see."""
+    return Listing(compiled.plan.name, compiled.plan.source, _store(home, compiled).key, shown=False)
+
+
+@dataclass
+class Catalog:
+    home: Home
+    folders: list[Path]
+    # Files that are no experiment, so that a caller who keeps asking does not keep compiling them.
+    _refused: dict[Source, tuple[Texts, str]] = field(default_factory=dict)
+
+    def refresh(self) -> list[str]:
+        """Returns what is wrong with any file."""
+        from sweepflow.spec import experiment_files
+
+        with _lock(self.home):
+            known = {listing.name: self._follow(listing) for listing in listings(self.home)}
+            sources = [Source(str(path)) for folder in self.folders for path in experiment_files(folder)]
+            errors = self._discover(sources, known)
+            self._hide_leavers(sources, known.values())
+        return errors + [listing.error for listing in known.values() if listing.error and listing.shown]
+
+    def refresh_one(self, listing: Listing) -> Listing:
+        with _lock(self.home):
+            return self._follow(listing_of(self.home, listing.name) or listing)
+
+    def _discover(self, sources: list[Source], known: dict[str, Listing]) -> list[str]:
+        """List each file and variant that is new, and report those that cannot be."""
+        owners = {(each.source.path, each.source.variant): each for each in known.values() if each.shown}
+        errors: dict[str, str] = {}
+        for source in (pending := list(sources)):
+            listing = owners.get((source.path, source.variant))
+            if listing is None:
+                listing, error = self._list(source, known)
+                if error:
+                    errors[f"{source.path} {source.variant}"] = error
+            if listing and source.variant is None:
+                variants = listing.stored(self.home).head().plan.variants
+                pending += [Source(source.path, variant) for variant in variants]
+        if errors:
+            # A file that others extend need not be an experiment itself.
+            for each in known.values():
+                for base in each.stored(self.home).texts().files.keys() - {each.source.path}:
+                    errors.pop(f"{base} None", None)
+        return [error for error in errors.values() if error]
+
+    def _list(self, source: Source, known: dict[str, Listing]) -> tuple[Listing | None, str]:
+        texts, error = self._refused.get(source, (None, ""))
+        if texts and _now(texts) == texts and (error or all(map(self._is_there, known.values()))):
+            return None, error
+        files: dict[str, str] = {}
+        try:
+            compiled = Compiled(compile_plan(self.home, source, files), Texts(source, files))
+        except SpecError as problem:
+            self._refused[source] = Texts(source, files), str(problem)
+            return None, str(problem)
+        name = compiled.plan.name
+        other = known.get(name)
+        if other and other.shown and other.chosen and self._is_there(other):
+            self._refused[source] = compiled.texts, ""
+            return None, ""
+        if other and other.shown and self._is_there(other):
+            return None, str(_clash(source.path, name, other.source.path))
+        known[name] = _adopt(self.home, compiled, other, chosen=False)
+        return known[name], ""
+
+    def _follow(self, listing: Listing) -> Listing:
+        """The listing after any edit of its own files."""
+        if not listing.shown:
+            return listing
+        stored = listing.stored(self.home)
+        active = is_active(Experiment(self.home, listing.name))
+        was = stored.texts() if stored.exists() else None
+        if was:
+            now = _now(was)
+            if now.key(self.home) == listing.plan:
+                retired = listing.retired if active else _running(self.home, listing.name, listing.retired)
+                return self._note(listing, replace(listing, error="", error_of="", retired=retired))
+            if now.key(self.home) == listing.error_of and (active or self._is_there(listing)):
+                return listing
+            if active and _resting(was, now):
+                return listing
+            if active and (cut := _cut_in_mid_line(was, now)):
+                error = f"{cut}: it ends in the middle of a line, as if half saved\n  fix: save it again"
+                return self._note(listing, replace(listing, error=error))
+        return self._recompile(listing, was, active)
+
+    def _recompile(self, listing: Listing, was: Texts | None, active: bool) -> Listing:
+        try:
+            compiled = compile_source(self.home, listing.source)
+        except SpecError as problem:
+            gone = not self._is_there(listing) or self._variant_is_gone(listing.source)
+            if was is None or (gone and not active):
+                return self._note(listing, replace(listing, shown=False))
+            # An error in a file that the last good plan did not read must be looked at again each time.
+            settled = all(each.file in was.files for each in problem.problems) and not gone
+            error_of = _now(was).key(self.home) if settled else ""
+            return self._note(listing, replace(listing, error=str(problem), error_of=error_of))
+        if compiled.plan.name == listing.name:
+            return _adopt(self.home, compiled, listing, chosen=listing.chosen)
+        if not active:
+            return self._note(listing, replace(listing, shown=False))
+        error = f"{listing.source.path}: {listing.name} is running\n  fix: rename it once its run has ended"
+        return self._note(listing, replace(listing, error=error))
+
+    def _hide_leavers(self, sources: list[Source], known: Iterable[Listing]) -> None:
+        """Experiments of folders that are no longer named."""
+        paths = {source.path for source in sources}
+        for listing in known:
+            if listing.chosen or listing.source.path in paths or not listing.shown:
+                continue
+            if not is_active(Experiment(self.home, listing.name)):
+                self._note(listing, replace(listing, shown=False))
+
+    def _variant_is_gone(self, source: Source) -> bool:
+        if source.variant is None:
+            return False
+        try:
+            return source.variant not in compile_source(self.home, Source(source.path)).plan.variants
+        except SpecError:
+            return False
+
+    @staticmethod
+    def _is_there(listing: Listing) -> bool:
+        return not listing.shown or Path(listing.source.path).exists()
+
+    def _note(self, before: Listing, after: Listing) -> Listing:
+        if after != before:
+            save_listing(self.home, after)
+        return after
+
+
+def _lock(home: Home) -> AbstractContextManager[None]:
+    return locked(home.catalog / ".lock")
+
+
+def _store(home: Home, compiled: Compiled) -> Stored:
+    stored = Stored(home, compiled.texts.key(home))
+    if not stored.exists():
+        stored.save(compiled.plan, compiled.texts)
+    return stored
+
+
+def _adopt(home: Home, compiled: Compiled, old: Listing | None, *, chosen: bool) -> Listing:
+    plan, stored = compiled.plan, _store(home, compiled)
+    had: tuple[Job, ...] = old.retired if old else ()
+    if old and old.plan != stored.key and old.stored(home).exists():
+        had += old.stored(home).plan().jobs
+    retired = _running(home, plan.name, [job for job in had if job.id not in plan.by_id])
+    listing = Listing(plan.name, plan.source, stored.key, chosen=chosen, retired=retired)
+    if listing != old:
+        save_listing(home, listing)
+    return listing
+
+
+def _running(home: Home, name: str, jobs: Iterable[Job]) -> tuple[Job, ...]:
+    """Those that run, cut loose from a plan that no longer has them."""
+    experiment = Experiment(home, name)
+    experiment = experiment.of(experiment.latest_run())
+    return tuple(
+        replace(job, needs=(), after=(), gates=(), reservation=None, releases=())
+        for job in jobs
+        if experiment.folder(job.id).record().running
+    )
+
+
+def _now(texts: Texts) -> Texts:
+    files = {}
+    for path in texts.files:
+        try:
+            files[path] = read_text(Path(path))
+        except OSError:
+            continue
+    return Texts(texts.source, files)
+
+
+def _cut(was: Texts, now: Texts) -> Mapping[str, str]:
+    """The files that have only lost their end."""
+    return {
+        path: text
+        for path, text in now.files.items()
+        if was.files[path].startswith(text) and was.files[path][len(text) :].strip()
+    }
+
+
+def _cut_in_mid_line(was: Texts, now: Texts) -> str | None:
+    for path, text in _cut(was, now).items():
+        if text and not text.endswith("\n") and was.files[path][len(text)] not in "\r\n":
+            return path if was.files[path].endswith("\n") else None
+    return None
+
+
+def _resting(was: Texts, now: Texts) -> bool:
+    rest = _REST_SECONDS_WHEN_CUT if _cut(was, now) else _REST_SECONDS
+    try:
+        return any(0 <= time.time() - Path(path).stat().st_mtime < rest for path in now.files)
+    except FileNotFoundError:
+        return True
