@@ -1,0 +1,49 @@
+"""The guard's process: reads an order from standard input, waits for its GPUs, and makes one attempt."""
+
+import json
+import os
+import sys
+import time
+
+from sweepflow.codec import decode
+from sweepflow.guard.admission import Refusal, admitted
+from sweepflow.guard.attempt import Guard
+from sweepflow.guard.order import Exit, Order
+from sweepflow.guard.tree import Signals
+from sweepflow.store.files import is_disk_full, try_lock
+
+
+def main() -> Exit:
+    task, signals = os.getppid(), Signals()
+    order = decode(Order, json.load(sys.stdin))
+    folder = order.store.folder(order.job.id)
+    try:
+        # Others take this lock for a moment to look at it.
+        deadline = time.monotonic() + 1
+        while try_lock(folder.lock) is None:
+            if time.monotonic() > deadline:
+                return _refuse(Exit.NO_GPU, "another task is about to start this job")
+            time.sleep(0.01)
+        last = folder.record().last
+        if (last.token if last else "") != order.after or (last and last.outcome == "running"):
+            return Exit.OUTDATED
+        guard = Guard(order, signals)
+        with admitted(order, guard.token, lambda: os.getppid() == task and not signals.terminated) as lease:
+            guard.begin(lease)
+    except Refusal as refusal:
+        return _refuse(refusal.status, refusal.reason)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        return _refuse(Exit.NO_ROOM, f"the disk is full: {error.filename or folder.path}")
+    guard.run()
+    return Exit.ATTEMPTED
+
+
+def _refuse(status: Exit, reason: str) -> Exit:
+    print(reason)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

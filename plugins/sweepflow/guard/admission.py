@@ -1,0 +1,61 @@
+"""Waiting at the lease: for the dispatcher's grant, or with no dispatcher for any free GPUs."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sweepflow.gpus.leases import Lease, Leases
+from sweepflow.guard.order import Exit, Order
+from sweepflow.store.files import stamp
+from sweepflow.store.grants import Desk, key_of
+
+# A task that was not called up gives its worker back soon. One that was waits longer, but not for long.
+_PATIENCE = 3.0
+_PATIENCE_WHEN_STAGED = 30.0
+_LOOK_AGAIN = 0.1
+_POLL = 0.003
+
+
+class Refusal(Exception):
+    def __init__(self, status: Exit, reason: str = "") -> None:
+        self.status, self.reason = status, reason
+
+
+@contextmanager
+def admitted(order: Order, token: str, wanted: Callable[[], bool]) -> Iterator[Lease]:
+    """The body runs within the queue's turn, so the dispatcher sees the job as waiting or as running."""
+    desk, key = Desk(order.store.home), key_of(order.experiment, order.job.id)
+    began = called = time.monotonic()
+    while wanted():
+        seen = stamp(desk.grants_file)
+        if any(stamp(Path(file)) != was for file, was in order.judged_by.items()):
+            raise Refusal(Exit.OUTDATED)
+        candidates, staged = _allowed(order, desk, key)
+        outcome: Lease | str = "waits for its turn in the queue"
+        if candidates is not None:
+            with desk.turn():
+                if _allowed(order, desk, key)[0] == candidates:
+                    outcome = Leases(desk.home, order.machine).take(candidates, order.job.gpus, key, token)
+                if isinstance(outcome, Lease):
+                    yield outcome
+                    return
+        now = time.monotonic()
+        called = now if staged else called
+        if now - called > _PATIENCE or now - began > _PATIENCE_WHEN_STAGED:
+            raise Refusal(Exit.NO_GPU, str(outcome))
+        while time.monotonic() - now < _LOOK_AGAIN and stamp(desk.grants_file) == seen:
+            time.sleep(_POLL)
+    raise Refusal(Exit.OUTDATED)
+
+
+def _allowed(order: Order, desk: Desk, key: str) -> tuple[tuple[int, ...] | None, bool]:
+    """The GPUs that the job may try for, if it may start at all, and whether its turn is near."""
+    pulse = desk.pulse() if order.obeys_grants else None
+    if pulse is None or not pulse.admits:
+        return order.candidates, False
+    grants = desk.grants()
+    grant = grants.granted.get(key)
+    if grant and grant.after == order.after and len(grant.gpus) == order.job.gpus:
+        return grant.gpus, True
+    return None, key in grants.staged

@@ -1,0 +1,51 @@
+"""What a task hands to its guard. It travels through a pipe, because it holds secrets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+from sweepflow.gpus.machine import Machine
+from sweepflow.plan import Job
+from sweepflow.store.code import Copy
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.home import Home
+
+
+@dataclass(frozen=True)
+class Order:
+    home: str
+    experiment: str
+    job: Job
+    run_id: str
+    max_tries: int
+    # The job's last attempt when the task looked at it, and the results before it.
+    after: str
+    used: Mapping[str, str]
+    # Whether a done job is to run again from nothing even if an older folder fits.
+    redo: bool
+    inherited: Mapping[str, str]
+    secrets: Mapping[str, str]
+    machine: Machine
+    # The GPUs to try, in order, when no dispatcher says which.
+    candidates: tuple[int, ...]
+    obeys_grants: bool
+    # Files that the task judged by, each with its `stamp`. A change sends the order back.
+    judged_by: Mapping[str, str]
+    failure_streak: int
+    # How long to sleep in place of the command.
+    rehearsal: float | None = None
+    copy: Copy | None = None
+
+    @property
+    def store(self) -> Experiment:
+        return Experiment(Home(Path(self.home)), self.experiment, self.rehearsal is not None)
+
+
+class Exit(IntEnum):
+    """An attempt's verdict is in its record. The exit status says only whether there was an attempt."""
+
+    ATTEMPTED = 0
+    OUTDATED = 70
+    NO_GPU = 71
+    NO_ROOM = 72

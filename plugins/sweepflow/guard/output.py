@@ -1,0 +1,48 @@
+"""An attempt's log file: everything that the job prints, at full speed, less its secrets."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_TAIL_BYTES = 64_000
+# Masking anything shorter would give it away by where the stars fall, and ruin the log.
+_SHORTEST_SECRET = 4
+
+
+class Log:
+    def __init__(self, path: Path, secrets: Iterable[str]) -> None:
+        self._file = path.open("ab", buffering=0)
+        forms = {form.strip() for secret in secrets for form in (secret, *secret.splitlines())}
+        encoded = (form.encode(errors="surrogateescape") for form in forms if len(form) >= _SHORTEST_SECRET)
+        self._secrets = sorted(encoded, key=len, reverse=True)
+        self._held = b""
+        self.tail = b""
+        self.written = time.monotonic()
+
+    def write(self, data: bytes) -> None:
+        self.written = time.monotonic()
+        data = self._held + data
+        for secret in self._secrets:
+            data = data.replace(secret, b"***")
+        # A secret can be split between two reads, so what could be its beginning waits for the next.
+        keep = max((_overlap(data, secret) for secret in self._secrets), default=0)
+        self._held = data[len(data) - keep :]
+        self._store(data[: len(data) - keep])
+
+    def say(self, message: str) -> None:
+        self.write(b"\n" * (self.tail[-1:] not in (b"", b"\n")) + f"sweepflow: {message}\n".encode())
+
+    def close(self) -> None:
+        self._store(self._held)
+        self._file.close()
+
+    def _store(self, data: bytes) -> None:
+        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        # On a full disk the job goes on, and loses only these lines.
+        with suppress(OSError):
+            self._file.write(data)
+
+
+def _overlap(data: bytes, secret: bytes) -> int:
+    return next((n for n in range(min(len(secret) - 1, len(data)), 0, -1) if data.endswith(secret[:n])), 0)

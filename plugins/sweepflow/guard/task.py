@@ -1,0 +1,229 @@
+"""What one try of a job's task does: see where the job stands, then start it, attach to it, or report."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from sweepflow.campaign import actions
+from sweepflow.campaign.estimates import rehearsal_seconds
+from sweepflow.campaign.graph import upstream
+from sweepflow.campaign.queue import disk_trouble
+from sweepflow.campaign.snapshots import join_run
+from sweepflow.campaign.standing import Standing, failure_of
+from sweepflow.campaign.viewpoint import Viewpoint
+from sweepflow.codec import encode
+from sweepflow.errors import SweepflowError
+from sweepflow.guard.echo import Echo
+from sweepflow.guard.environment import inheritable
+from sweepflow.guard.order import Exit, Order
+from sweepflow.guard.verdict import recover
+from sweepflow.plan import Job
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.grants import Desk
+from sweepflow.store.home import Home
+from sweepflow.store.records import Attempt, Ending, Run, Stop
+
+_ECHO_SECONDS = 0.2
+
+
+class Detached(Exception):
+    pass
+
+
+class Host(Protocol):
+    """What the task needs of Airflow."""
+
+    def say(self, line: str) -> None: ...
+
+    def task_states(self, jobs: Sequence[str]) -> Mapping[str, str | None]: ...
+
+    def secret(self, name: str, env: Mapping[str, str]) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Verdict:
+    # `later`: nothing was tried, so give the worker back and ask again.
+    kind: Literal["success", "skip", "later", "retry", "fail"]
+    message: str
+    # Set where this try saw the job fail for good, and where that put the rest of its entry on hold.
+    failed: bool = False
+    hold: str = ""
+
+
+class JobTask:
+    def __init__(self, home: Home, name: str, job: str, run: Run, max_tries: int, host: Host) -> None:
+        self._home, self._name, self._id, self._run = home, name, job, run
+        self._max_tries, self._host = max_tries, host
+        self._experiment = Experiment(home, name).of(run)
+        self._folder = self._experiment.folder(job)
+        self._guard: subprocess.Popen[bytes] | None = None
+        self._followed: Attempt | None = None
+
+    def carry_out(self) -> Verdict:
+        while True:
+            view = Viewpoint(
+                self._home, self._name, self._id, self._run, self._max_tries, self._host.task_states
+            )
+            if view.job is None:
+                return Verdict("skip", f"{self._id} is no longer in the experiment")
+            if view.standing.state == "running":
+                self._attach(view.job, view)
+            elif verdict := self._report(view.job, view) or self._attempt(view.job, view):
+                return verdict
+
+    def stop(self, why: Stop) -> None:
+        """Ask for the job to stop. Safe in a signal handler."""
+        record = self._folder.record()
+        if record.running:
+            self._folder.ask_to_stop(record.attempts[-1], why)
+        elif self._guard:
+            self._guard.terminate()
+
+    def leave(self) -> None:
+        """End this try at once, and let the job go on."""
+        raise Detached("Airflow ended this try; the job goes on unless it was stopped on purpose")
+
+    def await_end(self) -> None:
+        if self._guard:
+            self._guard.wait()
+
+    def has_dispatcher(self) -> bool:
+        return self._run.tester is None and Desk(self._home).pulse() is not None
+
+    def _report(self, job: Job, view: Viewpoint) -> Verdict | None:
+        """None if the job is to start now."""
+        standing, followed = view.standing, self._followed
+        last = view.facts.record(job.id).last
+        if standing.state == "done" or (
+            followed and last and last.token == followed.token and last.succeeded
+        ):
+            return Verdict("success", "done" if followed else view.why_done())
+        if standing.state == "skipped":
+            return Verdict("skip", standing.reason)
+        if standing.ended:
+            return self._ended(job, view, standing)
+        if followed and last:
+            return Verdict(
+                "retry", f"attempt {last.number} ended ({failure_of(last)}); the job is queued again"
+            )
+        if not standing.ready:
+            if self._run.tester is not None and view.is_hopeless():
+                reason = f"{standing.reason}, and `airflow dags test` has nothing left to run"
+                return self._ended(job, view, Standing("blocked", reason))
+            return Verdict("later", standing.reason)
+        if full := disk_trouble(self._home, view.head.plan.min_free_bytes):
+            return Verdict("later" if self._run.tester is None else "fail", full)
+        return None
+
+    def _ended(self, job: Job, view: Viewpoint, standing: Standing) -> Verdict:
+        if standing.state in ("blocked", "cancelled"):
+            state: Literal["blocked", "cancelled"] = "blocked" if standing.state == "blocked" else "cancelled"
+            actions.end(
+                self._experiment, self._run.id, [job.id], Ending(state, standing.reason, self._max_tries)
+            )
+            return Verdict("fail", f"{state}: {standing.reason}")
+        streak, last = view.facts.controls.streaks.get(job.name), view.facts.record(job.id).last
+        hold = streak.hold if streak and last and streak.by == last.token else ""
+        return Verdict("fail", standing.reason, failed=True, hold=hold)
+
+    def _attach(self, job: Job, view: Viewpoint) -> None:
+        attempt = view.facts.record(job.id).attempts[-1]
+        if attempt.run_id == self._run.id and view.facts.cleared(job.id):
+            self._host.say(f"The task was cleared: stopping attempt {attempt.number} before the next")
+            self._folder.ask_to_stop(attempt, "cleared")
+        elif self._folder.guarded():
+            self._host.say(f"Attempt {attempt.number} is still running: attaching to it")
+        echo = Echo(self._folder.log(attempt.number), self._host.say)
+        while self._folder.guarded() and self._folder.record().last == attempt:
+            echo.copy()
+            time.sleep(_ECHO_SECONDS)
+        recover(self._folder, job)
+        echo.copy(last=True)
+        if (last := self._folder.record().last) and last.succeeded and not view.facts.cleared(job.id):
+            self._followed = last
+
+    def _attempt(self, job: Job, view: Viewpoint) -> Verdict | None:
+        """None if there is news, and the job must be looked at again."""
+        try:
+            order = self._order(job, view)
+        except SweepflowError as error:
+            reason = error.in_one_line()
+            actions.end(self._experiment, self._run.id, [job.id], Ending("failed", reason, self._max_tries))
+            return Verdict("fail", reason, failed=True)
+        self._guard = guard = subprocess.Popen(
+            [sys.executable, "-P", "-m", "sweepflow.guard"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=inheritable(os.environ, view.head.secrets),
+            cwd="/",
+            start_new_session=True,
+        )
+        said = self._follow(guard, order)
+        if self._followed:
+            recover(self._folder, job)
+        if guard.returncode in (Exit.NO_GPU, Exit.NO_ROOM):
+            return Verdict("later", said)
+        if said:
+            self._host.say(said)
+        if guard.returncode in (Exit.ATTEMPTED, Exit.OUTDATED) or guard.returncode < 0 or self._followed:
+            return None
+        raise SweepflowError(f"the guard failed before the job began: {said.rpartition(os.linesep)[2]}")
+
+    def _follow(self, guard: subprocess.Popen[bytes], order: Order) -> str:
+        """Copy the attempt's log until the guard ends, and return what the guard itself said."""
+        feed: bytes | None = json.dumps(encode(order)).encode()
+        echo, said = None, None
+        while said is None:
+            try:
+                said = guard.communicate(feed, timeout=_ECHO_SECONDS)[0]
+            except subprocess.TimeoutExpired:
+                feed = None
+            if echo is None and (last := self._folder.record().last) and last.token != order.after:
+                self._followed, echo = last, Echo(self._folder.log(last.number), self._host.say)
+                where = f"GPU {','.join(map(str, last.gpus))}" if last.gpus else "no GPU"
+                self._host.say(f"Attempt {last.number}, on {where}, in {self._folder.path}")
+            if echo:
+                echo.copy(last=said is not None)
+        return said.decode(errors="replace").strip()
+
+    def _order(self, job: Job, view: Viewpoint) -> Order:
+        facts, plan, scale = view.facts, view.head.plan, self._run.request.rehearse
+        last, copy = facts.record(job.id).last, None
+        if plan.snapshot and not scale:
+            copy = join_run(self._experiment, self._run.id, plan.snapshot, [job.id], self._max_tries)[job.id]
+        return Order(
+            home=str(self._home.root),
+            experiment=self._name,
+            job=job,
+            run_id=self._run.id,
+            max_tries=self._max_tries,
+            after=last.token if last else "",
+            used={before: facts.result(before) for before in upstream(job)},
+            redo=facts.cleared(job.id) or self._run.request.redo_done,
+            inherited=inheritable(facts.env, view.head.secrets),
+            secrets={}
+            if scale
+            else {var: self._secret(name, facts.env) for var, name in job.secrets.items()},
+            machine=view.machine,
+            candidates=view.candidates(),
+            obeys_grants=self._run.tester is None,
+            judged_by=view.judged_by,
+            failure_streak=plan.failure_streak,
+            rehearsal=rehearsal_seconds(job, scale) if scale else None,
+            copy=copy,
+        )
+
+    def _secret(self, name: str, env: Mapping[str, str]) -> str:
+        value = self._host.secret(name, env)
+        if value is None:
+            raise SweepflowError(
+                f"the secret {name} is not set",
+                f"export {name} before `sweepflow run`, or make it an Airflow variable",
+            )
+        return value

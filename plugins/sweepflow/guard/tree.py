@@ -1,0 +1,126 @@
+"""A command's whole process tree. The guard is a subreaper, so not even `setsid` gets a child out of it."""
+
+import ctypes
+import fcntl
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from sweepflow.processes import send
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PIPE_BYTES = 1 << 20
+# Reading less often lets a chatty job fill the pipe without waking us for each line.
+_GATHER_SECONDS = 0.005
+_TICK_SECONDS = 0.1
+# Helpers such as `tee` and log uploaders end by themselves just after the command.
+_LINGER_SECONDS = 2.0
+
+
+class Signals:
+    """A signal to the guard itself, as at a shutdown, interrupts the job. It never ends the guard."""
+
+    def __init__(self) -> None:
+        self.terminated = False
+        self.wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._note)
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def _note(self, *_: object) -> None:
+        self.terminated = True
+
+
+class Tree:
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        keep_open: Sequence[int],
+        signals: Signals,
+        write: Callable[[bytes], None],
+    ) -> None:
+        self._signals, self._write = signals, write
+        self._pipe, writer = os.pipe()
+        with suppress(OSError):
+            fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        os.set_blocking(self._pipe, False)
+        try:
+            self._main = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=writer,
+                stderr=writer,
+                pass_fds=keep_open,
+                start_new_session=True,
+            )
+        finally:
+            os.close(writer)
+        self._open = True
+
+    def finish(self, should_stop: Callable[[], bool], grace: float) -> int:
+        """The command's exit status, once every process of it is gone. Negative for a signal."""
+        while self._reap() and self._main.returncode is None and not should_stop():
+            self._pump(_TICK_SECONDS)
+        if self._main.returncode is not None:
+            self._wait(_LINGER_SECONDS)
+        if self._reap():
+            send(_descendants(), signal.SIGTERM)
+            self._wait(grace)
+        while self._reap():
+            send(_descendants(), signal.SIGKILL)
+            self._pump(_TICK_SECONDS)
+        while self._read():
+            pass
+        os.close(self._pipe)
+        return self._main.returncode
+
+    def _wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._reap() and time.monotonic() < deadline:
+            self._pump(_TICK_SECONDS)
+
+    def _reap(self) -> bool:
+        """Whether any process is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._main.pid:
+                    self._main.returncode = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def _pump(self, seconds: float) -> None:
+        wakeup = self._signals.wakeup
+        ready = select.select([wakeup, self._pipe] if self._open else [wakeup], [], [], seconds)[0]
+        if self._pipe in ready and 0 < self._read() < 32_768:
+            ready = select.select([wakeup], [], [], _GATHER_SECONDS)[0]
+        if wakeup in ready:
+            os.read(wakeup, 4096)
+
+    def _read(self) -> int:
+        try:
+            data = os.read(self._pipe, _PIPE_BYTES)
+        except BlockingIOError:
+            return 0
+        self._open = bool(data)
+        if data:
+            self._write(data)
+        return len(data)
+
+
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)

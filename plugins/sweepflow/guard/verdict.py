@@ -1,0 +1,128 @@
+"""Recording how an attempt ended, also for one whose guard was killed before it could."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from sweepflow.gpus.leases import TOKEN_VARIABLE
+from sweepflow.guard import causes
+from sweepflow.guard.causes import Failure
+from sweepflow.guard.order import Order
+from sweepflow.plan import Job
+from sweepflow.processes import carrying, end
+from sweepflow.store.files import is_disk_full, try_lock
+from sweepflow.store.folder import JobFolder
+from sweepflow.store.records import Attempt, Controls, Record, Stop, Streak
+
+
+def conclude(
+    order: Order, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None
+) -> None:
+    attempt = _judged(order.job, record, attempt, stop, failure)
+    if attempt.outcome in ("done", "failed") and not attempt.retry and order.failure_streak:
+        # Before the record, or the dispatcher would start the next of the entry in between.
+        with suppress(OSError):
+            _count_streak(order, attempt)
+    _record(order.store.folder(order.job.id), record, attempt)
+
+
+def recover(folder: JobFolder, job: Job) -> None:
+    """If the job is on record as running and has no guard: stop what is left of it, and say so."""
+    lock = try_lock(folder.lock)
+    if lock is None:
+        return
+    try:
+        record = folder.record()
+        if record.running:
+            attempt = record.attempts[-1]
+            end(lambda: carrying(TOKEN_VARIABLE, attempt.token), job.grace)
+            attempt = replace(attempt, ended=_last_seen(folder, attempt), detail="its guard was lost")
+            stop = folder.stop_asked(attempt) or "interrupted"
+            _record(folder, record, _judged(job, record, attempt, stop, None))
+    finally:
+        os.close(lock)
+
+
+def interrupt(folders: Sequence[JobFolder]) -> None:
+    """Stop these jobs so that they are queued again, and wait until they have stopped."""
+    for folder in folders:
+        folder.ask_to_stop(folder.record().attempts[-1], "interrupted")
+    while any(folder.guarded() for folder in folders):
+        time.sleep(0.1)
+
+
+def _judged(
+    job: Job, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None
+) -> Attempt:
+    """A job that we stopped is never done, whatever its exit status."""
+    same_round = [
+        each
+        for each in record.attempts
+        if (each.run_id, each.max_tries) == (attempt.run_id, attempt.max_tries)
+    ]
+    if stop == "marked success":
+        return replace(attempt, outcome="accepted")
+    if stop == "interrupted":
+        retry = causes.deserves_retry(job, causes.INTERRUPTED, same_round)
+        return replace(attempt, outcome="interrupted", cause=causes.INTERRUPTED, retry=retry)
+    if stop:
+        return replace(attempt, outcome="stopped", cause=stop, retry=stop in ("cleared", "stopped"))
+    if failure is None:
+        return replace(attempt, outcome="done")
+    retry = causes.deserves_retry(job, failure.cause, same_round)
+    return replace(
+        attempt,
+        outcome="failed",
+        cause=failure.cause,
+        detail=failure.detail,
+        lines=failure.lines,
+        retry=retry,
+    )
+
+
+def _record(folder: JobFolder, record: Record, attempt: Attempt) -> None:
+    """Waits out a full disk: giving up would make a finished job run again."""
+    folder.ballast.unlink(missing_ok=True)
+    while True:
+        try:
+            record = folder.save_attempt(record, attempt)
+            break
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            time.sleep(0.5)
+    folder.forget_stop(attempt)
+    if attempt.cause == "cancelled":
+        folder.undo_redo()
+
+
+def _count_streak(order: Order, attempt: Attempt) -> None:
+    name = order.job.name
+
+    def change(controls: Controls) -> Controls:
+        old = controls.streaks.get(name, Streak("", 0))
+        if attempt.succeeded:
+            new = replace(old, signature="", count=0)
+        else:
+            signature = causes.signature(attempt)
+            new = replace(old, signature=signature, count=old.count + 1 if signature == old.signature else 1)
+        if new.count == order.failure_streak:
+            reason = (
+                f"{new.count} jobs of {name} in a row failed alike ({attempt.cause}), so the rest are held"
+            )
+            new = replace(
+                new, hold=f"{reason} until `sweepflow release` or `retry`", by=attempt.token, released=()
+            )
+        return controls if new == old else replace(controls, streaks={**controls.streaks, name: new})
+
+    if not (attempt.outcome == "failed" and order.job.allow_failure):
+        order.store.change_controls(order.run_id, change)
+
+
+def _last_seen(folder: JobFolder, attempt: Attempt) -> float:
+    """After a reboot the present says nothing of when the job ended."""
+    with suppress(FileNotFoundError):
+        return max(attempt.started, folder.log(attempt.number).stat().st_mtime)
+    return attempt.started
