@@ -1,0 +1,66 @@
+"""Keeps one dispatcher running for as long as the scheduler that started it lives."""
+
+import logging
+import multiprocessing
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from sweepflow.airflow.dispatcher.decider import Decider
+from sweepflow.airflow.dispatcher.link import Link
+from sweepflow.gpus.machine import find_machine
+from sweepflow.store.files import locked, write_text
+from sweepflow.store.grants import Desk, Pulse, dispatcher_is_on
+from sweepflow.store.home import Home
+
+_log = logging.getLogger("sweepflow.dispatcher")
+_RESTART_PAUSE = 0.5
+
+
+def main(scheduler: int) -> None:
+    home = Home.current()
+    threading.Thread(target=_die_with, args=(scheduler,), daemon=True).start()
+    with locked(home.queue / "dispatcher.lock"):
+        pulse = Pulse(admits=dispatcher_is_on())
+        while True:
+            # Forked, so that a restart need not import Airflow again.
+            child = multiprocessing.get_context("fork").Process(
+                target=_dispatch, args=(home, pulse, os.getpid())
+            )
+            child.start()
+            child.join()
+            _log.warning("The dispatcher ended with status %s, and is started again", child.exitcode)
+            pulse = Pulse(pulse.admits, pulse.restarts + 1, time.time())
+            time.sleep(_RESTART_PAUSE)
+
+
+def _dispatch(home: Home, pulse: Pulse, parent: int) -> None:
+    # The deciding thread should not wait long for the other to give up the interpreter.
+    sys.setswitchinterval(0.001)
+    write_text(home.pids / "dispatcher.pid", f"{os.getpid()}\n", durable=False)
+    Desk(home).save_pulse(pulse)
+    machine = find_machine()
+    decider = Decider(home, machine, admits=pulse.admits)
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_or_die, args=(Link(home, machine, decider).serve,), daemon=True).start()
+    decider.serve()
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)
+
+
+def _or_die(work: Callable[[], None]) -> None:
+    try:
+        work()
+    finally:
+        _log.exception("The dispatcher lost its link to Airflow")
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,169 @@
+"""The dispatcher's decisions: who may start now, on which GPUs, and who is next."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from sweepflow.airflow.dispatcher.packer import Packer
+from sweepflow.airflow.dispatcher.placement import Decision
+from sweepflow.campaign.board import Board, Campaign
+from sweepflow.campaign.queue import as_it_is, now_hours, queue_of
+from sweepflow.catalog.listing import Listing
+from sweepflow.errors import SweepflowError
+from sweepflow.gpus.machine import Machine
+from sweepflow.guard.verdict import recover
+from sweepflow.schedule import Entry, Queue, decide, simulate
+from sweepflow.store.grants import Desk, Grant, Grants, key_of
+from sweepflow.store.home import Home
+from sweepflow.store.records import Mirror
+
+_log = logging.getLogger("sweepflow.dispatcher")
+_WATCH_SECONDS = 0.003
+_BEAT_SECONDS = 1.0
+# How long before a GPU is expected free its next task is started, and how far past that we keep hoping.
+_LEAD_HOURS = 5 / 3600
+_OVERDUE_HOURS = 15 / 3600
+# GPUs wait this long for a task that Airflow has not scheduled, and are then given to others.
+_UNSCHEDULED_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Live:
+    listing: Listing
+    campaign: Campaign
+    mirror: Mirror
+
+
+class Decider:
+    def __init__(self, home: Home, machine: Machine, *, admits: bool) -> None:
+        self._home, self._machine, self._admits = home, machine, admits
+        self._desk, self._packer = Desk(home), Packer(machine)
+        self._thinking = threading.Lock()
+        self._changed = threading.Event()
+        self._lives: list[Live] = []
+        self._grants: Grants | None = None
+        self._unscheduled: dict[str, float] = {}
+        self._recovering: dict[str, threading.Thread] = {}
+        self._linked = time.monotonic()
+
+    def serve(self) -> None:
+        """Decide the moment that a job ends, without waiting for the database."""
+        beaten = 0.0
+        while True:
+            if any(live.campaign.records.has_news() for live in self._lives):
+                self._decide_quietly()
+            if time.monotonic() - beaten > _BEAT_SECONDS:
+                beaten = time.monotonic()
+                with suppress(OSError):
+                    self._desk.beat()
+            time.sleep(_WATCH_SECONDS if self._lives else 0.1)
+
+    def decide_on(self, lives: list[Live]) -> dict[tuple[str, str], Decision]:
+        """With fresh news from Airflow. Keyed by experiment and run."""
+        with self._thinking:
+            self._lives = lives
+            boards, queue, grants = self._grant()
+            self._changed.clear()
+        for board in boards:
+            self._look_after(board)
+        if self._admits:
+            self._packer.consider(boards)
+        staged = self._next_up(queue, grants) if queue else ()
+        with self._thinking:
+            if self._grants:
+                self._publish(replace(self._grants, staged=staged))
+        return {(b.campaign.plan.name, b.facts.run.id): self._decision(b, grants, staged) for b in boards}
+
+    def await_change(self, seconds: float) -> None:
+        self._changed.wait(seconds)
+
+    def _decide_quietly(self) -> None:
+        try:
+            with self._thinking:
+                self._grant()
+            self._changed.set()
+        except (OSError, SweepflowError) as error:
+            _log.warning("The dispatcher will try again: %s", error)
+            time.sleep(1)
+
+    def _grant(self) -> tuple[list[Board], Queue | None, Mapping[str, Grant]]:
+        if not self._admits or not self._lives:
+            self._publish(Grants())
+            return [live.campaign.board(live.mirror) for live in self._lives], None, {}
+        with self._desk.turn():
+            boards = [live.campaign.board(live.mirror) for live in self._lives]
+            by_name = {board.campaign.plan.name: board for board in boards}
+            queue = queue_of(boards, self._machine)
+            entries = tuple(self._if_startable(entry, by_name[entry.experiment]) for entry in queue.entries)
+            queue = as_it_is(replace(queue, entries=entries), self._home, self._machine)
+            granted, waiting = {}, {}
+            for start in decide(queue, now_hours()):
+                name, _, job = start.key.partition("/")
+                last = by_name[name].facts.record(job).last
+                granted[start.key] = Grant(start.gpus, last.token if last else "")
+                waiting[start.key] = self._unscheduled.get(start.key, time.monotonic())
+            overlong = time.monotonic() - _UNSCHEDULED_SECONDS
+            stuck = {
+                e.key: self._unscheduled[e.key]
+                for e in entries
+                if self._unscheduled.get(e.key, 1e18) < overlong
+            }
+            self._unscheduled = waiting | stuck
+            self._publish(Grants(granted, self._grants.staged if self._grants else ()))
+        return boards, queue, granted
+
+    def _if_startable(self, entry: Entry, board: Board) -> Entry:
+        """No GPU is set aside for a job whose task could not use it."""
+        task = board.mirror.tasks.get(entry.key.partition("/")[2]) if board.mirror else None
+        if task is None or task.state == "removed":
+            return replace(entry, paused="Airflow has not read the edit yet")
+        waited = time.monotonic() - self._unscheduled.get(entry.key, time.monotonic())
+        if task.state is None and waited > _UNSCHEDULED_SECONDS:
+            return replace(entry, paused="Airflow has not scheduled its task")
+        return (
+            entry if self._packer.is_ready(board) else replace(entry, paused="the order is being worked out")
+        )
+
+    def _next_up(self, queue: Queue, granted: Mapping[str, Grant]) -> tuple[str, ...]:
+        now = now_hours()
+
+        def without_false_hope(entry: Entry) -> Entry:
+            running = queue.running.get(entry.key)
+            long_overdue = running and now > running.since + entry.hours + _OVERDUE_HOURS
+            return replace(entry, hours=now - running.since + 1) if running and long_overdue else entry
+
+        queue = replace(queue, entries=tuple(map(without_false_hope, queue.entries)))
+        slots = simulate(queue, now, until=now + _LEAD_HOURS).slots
+        coming = [slot.key for slot in slots if slot.key not in queue.running and slot.key not in granted]
+        return tuple(sorted(coming[: len(queue.gpus)]))
+
+    def _publish(self, grants: Grants) -> None:
+        if grants != self._grants:
+            self._desk.save_grants(grants)
+            self._grants = grants
+
+    def _decision(self, board: Board, granted: Mapping[str, Grant], staged: tuple[str, ...]) -> Decision:
+        prefix = key_of(board.campaign.plan.name, "")
+        running = {
+            job: board.facts.record(job).attempts[-1].gpus
+            for job, standing in board.standings.items()
+            if standing.state == "running" and board.facts.record(job).attempts
+        }
+        starting = {key.removeprefix(prefix): g.gpus for key, g in granted.items() if key.startswith(prefix)}
+        coming = frozenset(key.removeprefix(prefix) for key in staged if key.startswith(prefix))
+        return Decision(board, frozenset(running), running | starting if self._admits else None, coming)
+
+    def _look_after(self, board: Board) -> None:
+        """Clean up after guards that were killed. It can take a job's whole grace period."""
+        self._recovering = {key: thread for key, thread in self._recovering.items() if thread.is_alive()}
+        for job in board.campaign.jobs:
+            key = key_of(board.campaign.plan.name, job.id)
+            if board.standings[job.id].state != "running" or key in self._recovering:
+                continue
+            folder = board.facts.experiment.folder(job.id)
+            if not folder.guarded():
+                self._recovering[key] = threading.Thread(target=recover, args=(folder, job), daemon=True)
+                self._recovering[key].start()

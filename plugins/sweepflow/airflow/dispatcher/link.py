@@ -1,0 +1,154 @@
+"""The dispatcher's link to Airflow: it reads runs and tasks, and moves tasks between pools."""
+
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sqlalchemy.exc import DBAPIError
+
+from sweepflow.airflow.dispatcher import tables
+from sweepflow.airflow.dispatcher.decider import Decider, Live
+from sweepflow.airflow.dispatcher.placement import moves
+from sweepflow.airflow.dispatcher.stops import enforce
+from sweepflow.airflow.dispatcher.tables import RunRow, TaskRow
+from sweepflow.airflow.pools import pools_for
+from sweepflow.campaign import actions
+from sweepflow.campaign.board import Campaign
+from sweepflow.campaign.opening import open_run
+from sweepflow.campaign.snapshots import join_run
+from sweepflow.catalog.listing import Listing, experiment_folders, listings, wake_airflow
+from sweepflow.catalog.refresh import Catalog
+from sweepflow.errors import SweepflowError
+from sweepflow.gpus.machine import Machine
+from sweepflow.store.activity import is_active
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.home import Home
+from sweepflow.store.records import AIRFLOW_RETRIES, Ending, Mirror, Run, Task
+
+_log = logging.getLogger("sweepflow.dispatcher")
+_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.1, 0.3
+_CATALOG_SECONDS = 1.0
+# On a large plan, rest this many times as long as a round took.
+_REST_FACTOR = 4
+
+
+class Link:
+    def __init__(self, home: Home, machine: Machine, decider: Decider) -> None:
+        self._home, self._machine, self._decider = home, machine, decider
+        self._catalog = Catalog(home, experiment_folders())
+        self._listings: dict[str, Listing] = {}
+        self._errors: list[str] | None = None
+        self._catalog_read = 0.0
+        self._lives: dict[str, Live] = {}
+        self._complaint = ""
+
+    def serve(self) -> None:
+        while True:
+            began = time.thread_time()
+            try:
+                self._round()
+            except (DBAPIError, OSError, SweepflowError) as error:
+                self._complain(error)
+            time.sleep((time.thread_time() - began) * _REST_FACTOR)
+            self._decider.await_change(_POLL_SECONDS if self._lives else _IDLE_POLL_SECONDS)
+
+    def _round(self) -> None:
+        housekeeping = time.monotonic() - self._catalog_read > _CATALOG_SECONDS
+        if housekeeping:
+            self._read_catalog()
+        rows, lives = {}, {}
+        for run in tables.running_runs(self._listings):
+            tasks = tables.tasks_of(run.dag_id, run.run_id)
+            try:
+                if live := self._observe(run, tasks):
+                    rows[run.dag_id], lives[run.dag_id] = tasks, live
+            except SweepflowError as error:
+                self._complain(error)
+        for name in (self._listings if housekeeping else self._lives).keys() - lives.keys():
+            self._close(name)
+        self._lives = lives
+        decisions = self._decider.decide_on(list(lives.values()))
+        for name, live in lives.items():
+            if decision := decisions.get((name, live.campaign.run.id)):
+                enforce(live.campaign, rows[name], decision.running)
+                for task, place in moves(decision, rows[name]):
+                    tables.move(name, live.campaign.run.id, task, place)
+
+    def _read_catalog(self) -> None:
+        errors = self._catalog.refresh()
+        if errors != self._errors:
+            wake_airflow(self._home)
+        known = {listing.name: listing for listing in listings(self._home) if listing.shown}
+        if known != self._listings or self._errors is None:
+            plans = [listing.stored(self._home).head().plan for listing in known.values()]
+            tables.make_pools(pools_for(self._machine, plans))
+        self._listings, self._errors, self._catalog_read = known, errors, time.monotonic()
+
+    def _observe(self, row: RunRow, tasks: list[TaskRow]) -> Live | None:
+        listing, before = self._listings[row.dag_id], self._lives.get(row.dag_id)
+        if before and before.campaign.run.id != row.run_id:
+            before = None
+        if before and before.listing == listing:
+            campaign = before.campaign
+        elif run := before.campaign.run if before else self._open(row):
+            campaign = self._campaign(run, listing, before)
+        else:
+            return None
+        mirror = _mirror(row, tasks)
+        if before is None or mirror != before.mirror:
+            campaign.experiment.save_mirror(row.run_id, mirror)
+        return Live(listing, campaign, mirror)
+
+    def _open(self, row: RunRow) -> Run | None:
+        experiment, listing = Experiment(self._home, row.dag_id), self._listings[row.dag_id]
+        known = experiment.run(row.run_id)
+        if row.user == "dag_test" and (known is None or known.tester is not None):
+            if known is None or is_active(experiment, known):
+                return None
+            # The test was interrupted. Left running, its run would keep every other from starting.
+            ending = Ending("cancelled", "`airflow dags test` has ended", AIRFLOW_RETRIES)
+            actions.end(experiment.of(known), known.id, listing.stored(self._home).plan().by_id, ending)
+            experiment.save_run(replace(known, tester=None))
+        self._close(row.dag_id, unless=row.run_id)
+        # `run` may have chosen another source a moment ago.
+        listing = self._listings[row.dag_id] = self._catalog.refresh_one(listing)
+        self._errors = None
+        run = open_run(self._home, listing, row.run_id, row.conf or {})
+        experiment.save_run(run)
+        return run
+
+    def _campaign(self, run: Run, listing: Listing, before: Live | None) -> Campaign:
+        try:
+            campaign = Campaign.of(self._home, self._listings[listing.name], run, self._machine)
+            if before and campaign.plan.snapshot and not run.request.rehearse:
+                join_run(campaign.experiment, run.id, campaign.plan.snapshot, campaign.plan.by_id)
+        except SweepflowError as error:
+            if before is None:
+                raise
+            self._complain(error)
+            return before.campaign
+        return campaign
+
+    def _close(self, name: str, unless: str | None = None) -> None:
+        """Take the last look at a run that Airflow has ended, or has lost."""
+        experiment, live = Experiment(self._home, name), self._lives.get(name)
+        run = live.campaign.run if live else experiment.latest_run()
+        if run is None or run.id == unless or run.tester is not None or not is_active(experiment, run):
+            return
+        row, tasks = tables.one_run(name, run.id), tables.tasks_of(name, run.id)
+        if row and row.state in ("queued", "running"):
+            return
+        if live:
+            enforce(live.campaign, tasks, live.campaign.by_id)
+        experiment.forget_shell(run.id)
+        experiment.save_mirror(run.id, _mirror(row, tasks) if row else Mirror("lost"))
+
+    def _complain(self, error: Exception) -> None:
+        if str(error) != self._complaint:
+            self._complaint = str(error)
+            _log.warning("The dispatcher will try again: %s", error)
+
+
+def _mirror(run: RunRow, tasks: Iterable[TaskRow]) -> Mirror:
+    return Mirror(run.state, run.paused, {task.task_id: Task(task.state, task.max_tries) for task in tasks})

@@ -1,0 +1,76 @@
+"""`order: packed` in a live queue. The search takes seconds, so it runs in a process of its own."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from sweepflow.campaign.board import Board
+from sweepflow.campaign.queue import now_hours, packing_of, queue_of, save_packing
+from sweepflow.campaign.search import Question
+from sweepflow.codec import encode
+from sweepflow.gpus.machine import Machine
+from sweepflow.schedule import Queue, reprioritised, simulate
+from sweepflow.store.grants import key_of
+
+_SEARCH_AGAIN_SECONDS = 30.0
+
+
+class Packer:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._threads = ThreadPoolExecutor(1)
+        self._search: Future[Mapping[str, float]] | None = None
+        self._asked_about: object = None
+        self._asked = 0.0
+        self._ready: set[tuple[str, str]] = set()
+        self._searched_for: set[tuple[str, str]] = set()
+
+    def is_ready(self, board: Board) -> bool:
+        """A packed run starts nothing before its first order is known."""
+        return not board.campaign.packed or _name(board) in self._ready
+
+    def consider(self, boards: Sequence[Board]) -> None:
+        """Search again once jobs have ended or the plan has changed, since estimates are only estimates."""
+        packed = [board for board in boards if board.campaign.packed]
+        self._ready |= {_name(board) for board in packed if not self.is_ready(board) and packing_of(board)}
+        if self._search and self._search.done():
+            self._adopt(self._search.result(), boards)
+            self._search = None
+        if self._search or not packed:
+            return
+        about = [
+            (id(board.campaign), sum(each.ended for each in board.standings.values())) for board in boards
+        ]
+        due = about != self._asked_about and time.monotonic() - self._asked > _SEARCH_AGAIN_SECONDS
+        if due or not all(map(self.is_ready, packed)):
+            self._asked_about, self._asked = about, time.monotonic()
+            self._searched_for = set(map(_name, packed))
+            names = tuple(board.campaign.plan.name for board in packed)
+            self._search = self._threads.submit(_search, Question(self._queue(boards), now_hours(), names))
+
+    def _adopt(self, found: Mapping[str, float], boards: Sequence[Board]) -> None:
+        """Jobs have started while the search ran, so its answer may no longer be the better one."""
+        queue, now = self._queue(boards), now_hours()
+        better = simulate(reprioritised(queue, found), now).end <= simulate(queue, now).end
+        for board in (board for board in boards if _name(board) in self._searched_for):
+            prefix = key_of(board.campaign.plan.name, "")
+            if better:
+                save_packing(board, {key: value for key, value in found.items() if key.startswith(prefix)})
+            self._ready.add(_name(board))
+
+    def _queue(self, boards: Sequence[Board]) -> Queue:
+        return queue_of(boards, self._machine, hopeful=True)
+
+
+def _name(board: Board) -> tuple[str, str]:
+    return board.campaign.plan.name, board.facts.run.id
+
+
+def _search(question: Question) -> Mapping[str, float]:
+    """A search that fails leaves the order as it is."""
+    command = [sys.executable, "-P", "-m", "sweepflow.campaign.search"]
+    done = subprocess.run(command, input=json.dumps(encode(question)).encode(), stdout=subprocess.PIPE)
+    return dict(json.loads(done.stdout)) if done.returncode == 0 else {}

@@ -1,0 +1,82 @@
+"""All that we read from Airflow's database, and the one thing that we write to it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from airflow.models.dag import DagModel
+from airflow.models.dagrun import DagRun
+from airflow.models.pool import Pool
+from airflow.models.taskinstance import TaskInstance
+from airflow.utils.session import create_session
+from sqlalchemy import ColumnElement, select, update
+
+from sweepflow.airflow.pools import Place
+
+
+@dataclass(frozen=True)
+class RunRow:
+    dag_id: str
+    run_id: str
+    state: str
+    conf: Mapping[str, Any] | None
+    paused: bool
+    user: str | None
+
+
+class TaskRow(NamedTuple):
+    task_id: str
+    state: str | None
+    try_number: int
+    max_tries: int
+    pool: str
+    slots: int
+
+
+def running_runs(dag_ids: Collection[str]) -> list[RunRow]:
+    return _runs(DagRun.dag_id.in_(dag_ids), DagRun.state == "running")
+
+
+def one_run(dag_id: str, run_id: str) -> RunRow | None:
+    return next(iter(_runs(DagRun.dag_id == dag_id, DagRun.run_id == run_id)), None)
+
+
+def tasks_of(dag_id: str, run_id: str) -> list[TaskRow]:
+    ti = TaskInstance
+    query = select(ti.task_id, ti.state, ti.try_number, ti.max_tries, ti.pool, ti.pool_slots)
+    with create_session() as session:
+        return [
+            TaskRow(*row) for row in session.execute(query.where(ti.dag_id == dag_id, ti.run_id == run_id))
+        ]
+
+
+def move(dag_id: str, run_id: str, task: TaskRow, place: Place) -> bool:
+    """Put a task in another pool, unless it has changed since it was read. Airflow's API offers no way to."""
+    ti = TaskInstance
+    unchanged = (ti.state == task.state, ti.pool == task.pool, ti.try_number == task.try_number)
+    statement = (
+        update(ti)
+        .where(ti.dag_id == dag_id, ti.run_id == run_id, ti.task_id == task.task_id, *unchanged)
+        .values(pool=place.pool, pool_slots=place.slots)
+        .execution_options(synchronize_session=False)
+    )
+    with create_session() as session:
+        return session.connection().execute(statement).rowcount == 1
+
+
+def make_pools(pools: Mapping[str, tuple[int, str]]) -> None:
+    for name, (slots, description) in pools.items():
+        Pool.create_or_update_pool(name, slots, description, include_deferred=False)
+
+
+def _runs(*conditions: ColumnElement[bool]) -> list[RunRow]:
+    query = select(
+        DagRun.dag_id,
+        DagRun.run_id,
+        DagRun.state,
+        DagRun.conf,
+        DagModel.is_paused,
+        DagRun.triggering_user_name,
+    ).join(DagModel, DagModel.dag_id == DagRun.dag_id)
+    with create_session() as session:
+        return [RunRow(*row) for row in session.execute(query.where(*conditions))]

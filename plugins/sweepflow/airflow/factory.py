@@ -1,0 +1,149 @@
+"""Plans to DAGs: one task for each job, and a task group for each matrix."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+
+from airflow.sdk import DAG, TaskGroup, TriggerRule, get_parsing_context
+
+from sweepflow.airflow import pools
+from sweepflow.airflow.operators import JobOperator, VerdictOperator
+from sweepflow.airflow.presentation import dag_doc, form_params
+from sweepflow.campaign.graph import upstream
+from sweepflow.catalog.listing import Listing, experiment_folders, listing_of, listings
+from sweepflow.catalog.refresh import Catalog
+from sweepflow.errors import SweepflowError
+from sweepflow.gpus.machine import find_machine
+from sweepflow.plan import VERDICT, Job, Plan
+from sweepflow.store.grants import dispatcher_is_on
+from sweepflow.store.home import Home
+from sweepflow.store.records import AIRFLOW_RETRIES
+
+__all__ = ["load_dags", "raise_for_broken_files"]
+
+_TOP_WEIGHT = 1_000_000
+_RETRY_DELAY = timedelta(seconds=1)
+
+
+class BrokenExperiments(SweepflowError):
+    """Every experiment goes on with its last good plan until its file is mended."""
+
+
+def load_dags() -> dict[str, DAG]:
+    """Every experiment's DAG, by id. For a task that is starting, only that task is built."""
+    home, context = Home.current(), get_parsing_context()
+    if context.dag_id and context.task_id:
+        listing = listing_of(home, context.dag_id)
+        return {listing.name: _lone_task(home, listing, context.task_id)} if listing else {}
+    Catalog(home, experiment_folders()).refresh()
+    return {listing.name: _whole(home, listing) for listing in listings(home) if listing.shown}
+
+
+def raise_for_broken_files() -> None:
+    if errors := Catalog(Home.current(), experiment_folders()).refresh():
+        raise BrokenExperiments("\n" + "\n".join(errors))
+
+
+def _lone_task(home: Home, listing: Listing, task_id: str) -> DAG:
+    """No experiment file is read here, so one that is broken for a minute fails no task."""
+    dag = DAG(listing.name, schedule=None)
+    if task_id == VERDICT:
+        VerdictOperator(task_id=VERDICT, dag=dag, on_worker=True, retries=AIRFLOW_RETRIES)
+    else:
+        job = listing.stored(home).job(task_id)
+        JobOperator(
+            task_id=task_id,
+            dag=dag,
+            bash_command=job.command if job else ":",
+            on_worker=True,
+            retries=AIRFLOW_RETRIES,
+            retry_delay=_RETRY_DELAY,
+        )
+    return dag
+
+
+def _whole(home: Home, listing: Listing) -> DAG:
+    plan = listing.stored(home).plan()
+    jobs = (*plan.jobs, *listing.retired)
+    direct = not dispatcher_is_on()
+    dag = DAG(
+        plan.name,
+        schedule=None,
+        description=plan.description.strip().partition("\n")[0] or None,
+        doc_md=dag_doc(plan, listing.plan),
+        params=form_params(plan),
+        tags={"sweepflow"},
+        max_active_runs=1,
+        max_active_tasks=(plan.max_parallel if direct else None) or len(jobs) + 1,
+        is_paused_upon_creation=False,
+        rerun_with_latest_version=True,
+    )
+    place = (
+        partial(pools.place_without_dispatcher, plan=plan, machine=find_machine()) if direct else pools.parked
+    )
+    tasks = _tasks(dag, plan, jobs, place)
+    for job in jobs:
+        if before := upstream(job):
+            tasks[job.id].set_upstream([tasks[each] for each in before])
+    if _needs_verdict(plan):
+        verdict = VerdictOperator(
+            task_id=VERDICT,
+            dag=dag,
+            trigger_rule=TriggerRule.ALL_DONE,
+            retries=AIRFLOW_RETRIES,
+            retry_delay=_RETRY_DELAY,
+        )
+        verdict.set_upstream([task for task in tasks.values() if not task.downstream_task_ids])
+    return dag
+
+
+def _tasks(
+    dag: DAG, plan: Plan, jobs: tuple[Job, ...], place: Callable[[Job], pools.Place]
+) -> dict[str, JobOperator]:
+    groups = _groups(dag, jobs)
+    rank = {job.id: rank for rank, job in enumerate(sorted(jobs, key=lambda job: job.priority))}
+    return {
+        job.id: JobOperator(
+            task_id=job.id,
+            dag=dag,
+            task_group=groups.get(job.name),
+            bash_command=job.command,
+            pool=place(job).pool,
+            pool_slots=place(job).slots,
+            priority_weight=_TOP_WEIGHT - rank[job.id],
+            weight_rule="absolute",
+            trigger_rule=TriggerRule.ALL_DONE if _outlives_failures(job, plan) else TriggerRule.ALL_SUCCESS,
+            retries=AIRFLOW_RETRIES,
+            retry_delay=_RETRY_DELAY,
+        )
+        for job in jobs
+    }
+
+
+def _groups(dag: DAG, jobs: tuple[Job, ...]) -> dict[str, TaskGroup]:
+    """A group's id shares one namespace with the task ids, and allows fewer characters."""
+    sizes, taken, groups = Counter(job.name for job in jobs), {job.id for job in jobs}, {}
+    for name in dict.fromkeys(job.name for job in jobs if job.axes or sizes[job.name] > 1):
+        group_id = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:150]
+        while group_id in taken:
+            group_id += "_jobs"
+        taken.add(group_id)
+        groups[name] = TaskGroup(group_id, dag=dag, prefix_group_id=False, group_display_name=name)
+    return groups
+
+
+def _outlives_failures(job: Job, plan: Plan) -> bool:
+    """Such a job's task starts however the tasks before it ended, and itself refuses if it must."""
+    return bool(
+        job.after
+        or any(gate.producers for gate in job.gates)
+        or any(plan.by_id[n].allow_failure for n in job.needs)
+    )
+
+
+def _needs_verdict(plan: Plan) -> bool:
+    """Airflow takes a run's state from its last tasks, which can hide a failure or show an allowed one."""
+    announces_end = any("end" in notify.events for notify in plan.notify)
+    return announces_end or any(job.allow_failure or _outlives_failures(job, plan) for job in plan.jobs)

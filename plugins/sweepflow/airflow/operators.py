@@ -1,0 +1,144 @@
+"""The tasks of an experiment's DAG."""
+
+import os
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk import BaseOperator, Context, Variable
+from airflow.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+)
+from airflow.sdk.log import mask_secret
+
+from sweepflow.airflow.notices import announce
+from sweepflow.campaign.board import Campaign
+from sweepflow.campaign.opening import open_run
+from sweepflow.catalog.listing import Listing, find_listing
+from sweepflow.errors import SweepflowError
+from sweepflow.gpus.machine import find_machine
+from sweepflow.guard.task import JobTask, Verdict
+from sweepflow.results.status import tally
+from sweepflow.store.home import Home
+from sweepflow.store.records import Mirror, Run, Task
+
+_ASK_AGAIN = timedelta(seconds=3)
+# More ids than this do not fit in a request's URL.
+_MOST_IDS = 30
+
+
+class _Airflow:
+    """One try of one task, as the layers below need it."""
+
+    def __init__(self, task: BaseOperator, context: Context, *, on_worker: bool) -> None:
+        self._task, self._ti, self._run_id = task, context["ti"], context["run_id"]
+        self.home = Home.current()
+        conf, tester = context["dag_run"].conf or {}, None if on_worker else os.getpid()
+        self.run: Run = open_run(self.home, self.listing, self._run_id, conf, tester=tester)
+
+    @property
+    def listing(self) -> Listing:
+        return find_listing(self.home, self._task.dag_id)
+
+    def say(self, line: str) -> None:
+        self._task.log.info("%s", line)
+
+    def task_states(self, jobs: Sequence[str]) -> Mapping[str, str | None]:
+        ids = list(jobs) if 0 < len(jobs) <= _MOST_IDS else None
+        states = self._ti.get_task_states(dag_id=self._task.dag_id, task_ids=ids, run_ids=[self._run_id])
+        return dict(states.get(self._run_id, {}))
+
+    def secret(self, name: str, env: Mapping[str, str]) -> str | None:
+        value = Variable.get(name, default=env.get(name, os.environ.get(name)))
+        if value is not None:
+            mask_secret(value)
+        return None if value is None else str(value)
+
+
+class JobOperator(BashOperator):
+    """Runs `bash_command` under the guard, which gives it GPUs and outlives this task."""
+
+    template_fields = ("bash_command",)
+    template_ext = ()
+
+    def __init__(self, *, on_worker: bool = False, **kwargs: Any) -> None:
+        """`on_worker` is false where the whole DAG was built, which only `airflow dags test` then runs."""
+        super().__init__(do_xcom_push=False, **kwargs)
+        self._on_worker = on_worker
+        self._job: JobTask | None = None
+
+    def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
+        """Nothing is a template here: `{{ }}` belongs to the user's script."""
+
+    def execute(self, context: Context) -> None:
+        try:
+            airflow = _Airflow(self, context, on_worker=self._on_worker)
+            max_tries = context["ti"].max_tries
+            self._job = JobTask(airflow.home, self.dag_id, self.task_id, airflow.run, max_tries, airflow)
+            verdict = self._carry_out(self._job)
+        except SweepflowError as error:
+            raise AirflowFailException(str(error)) from None
+        if verdict.failed:
+            announce(
+                airflow.home, airflow.run, context, "failure", f"{self.task_id} failed: {verdict.message}"
+            )
+        if verdict.hold:
+            announce(airflow.home, airflow.run, context, "hold", verdict.hold)
+        self._finish(verdict)
+
+    def on_kill(self) -> None:
+        """Airflow also kills a task that it has only lost track of. The dispatcher can tell; we cannot."""
+        if self._job and not self._job.has_dispatcher():
+            self._job.stop("stopped")
+        elif self._job:
+            self._job.leave()
+
+    def _carry_out(self, job: JobTask) -> Verdict:
+        try:
+            return job.carry_out()
+        except (KeyboardInterrupt, SystemExit):
+            if not self._on_worker:
+                self.log.info("Stopping the job")
+                job.stop("cancelled")
+                job.await_end()
+            raise
+
+    def _finish(self, verdict: Verdict) -> None:
+        if verdict.kind == "skip":
+            raise AirflowSkipException(verdict.message)
+        if verdict.kind == "fail":
+            raise AirflowFailException(verdict.message)
+        if verdict.kind == "retry":
+            raise AirflowException(verdict.message)
+        self.log.info("%s", verdict.message)
+        if verdict.kind == "later":
+            raise AirflowRescheduleException(datetime.now(UTC) + _ASK_AGAIN)
+
+
+class VerdictOperator(BaseOperator):
+    """The last task: it fails if any job failed, even one that later jobs have outlived."""
+
+    def __init__(self, *, on_worker: bool = False, **kwargs: Any) -> None:
+        super().__init__(do_xcom_push=False, **kwargs)
+        self._on_worker = on_worker
+
+    def execute(self, context: Context) -> None:
+        try:
+            airflow = _Airflow(self, context, on_worker=self._on_worker)
+            tasks = {job: Task(state) for job, state in airflow.task_states(()).items()}
+            campaign = Campaign.of(airflow.home, airflow.listing, airflow.run, find_machine())
+            board = campaign.board(Mirror("running", tasks=tasks))
+        except SweepflowError as error:
+            raise AirflowFailException(str(error)) from None
+        summary = f"{self.dag_id} has ended: {tally(each.state for each in board.standings.values())}"
+        announce(airflow.home, airflow.run, context, "end", summary)
+        for job in board.troubles():
+            standing = board.standings[job.id]
+            self.log.info("%s %s: %s", job.id, standing.state, standing.reason)
+        if board.troubles():
+            raise AirflowFailException(summary)
+        self.log.info("%s", summary)

@@ -1,0 +1,46 @@
+"""Starts the dispatcher beside the scheduler, and records tasks that people mark as successes."""
+
+import os
+import subprocess
+import sys
+from typing import Any
+
+from airflow.listeners import hookimpl
+from airflow.plugins_manager import AirflowPlugin
+
+from sweepflow.store.grants import Desk, Pulse, dispatcher_is_on
+from sweepflow.store.home import Home
+
+
+class _Listener:
+    @hookimpl
+    def on_starting(self, component: object) -> None:
+        """Every Airflow process fires this, and at this point `component` does not say which it is."""
+        if type(component).__name__ != "Job" or not {"scheduler", "dag-processor"} & set(sys.argv[1:2]):
+            return
+        # Imported here, every forked task and parse has it already.
+        import sweepflow.airflow.factory  # noqa: F401
+
+        if sys.argv[1] == "scheduler":
+            # Before the scheduler resets any orphaned task, which must then know not to stop its job.
+            Desk(Home.current()).save_pulse(Pulse(admits=dispatcher_is_on()))
+            # A process, because the executor's forks would inherit a thread's locks.
+            command = [sys.executable, "-P", "-m", "sweepflow.airflow.dispatcher", str(os.getpid())]
+            subprocess.Popen(command, stdin=subprocess.DEVNULL)
+
+    @hookimpl
+    def on_task_instance_success(self, previous_state: object, task_instance: Any) -> None:
+        """With no previous state it comes from the API server, where a person marked the task."""
+        if previous_state is not None:
+            return
+        from sweepflow.campaign.actions import accept
+        from sweepflow.catalog.listing import listing_of
+
+        home = Home.current()
+        if listing := listing_of(home, task_instance.dag_id):
+            accept(home, listing, task_instance.run_id, task_instance.task_id, task_instance.max_tries)
+
+
+class SweepflowPlugin(AirflowPlugin):
+    name = "sweepflow"
+    listeners = [_Listener()]  # noqa: RUF012

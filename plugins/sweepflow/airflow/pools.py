@@ -1,0 +1,52 @@
+"""Airflow's pools, and which one a job's task belongs in."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sweepflow.gpus.machine import Machine
+from sweepflow.plan import Job, Plan
+
+GPU, CPU, WAITING, STAGING, DEFAULT = "gpu", "cpu", "waiting", "staging", "default_pool"
+
+
+class Place(NamedTuple):
+    pool: str
+    slots: int = 1
+
+
+def parked(job: Job) -> Place:
+    return Place(WAITING, max(job.gpus, 1))
+
+
+def place_on(job: Job, plan: Plan, gpus: tuple[int, ...]) -> Place:
+    """The pool that accounts for these GPUs."""
+    if not gpus:
+        return Place(CPU)
+    reserved = plan.reservations.get(job.reservation or "", ())
+    return Place(job.reservation if job.reservation and set(gpus) <= set(reserved) else GPU, len(gpus))
+
+
+def place_without_dispatcher(job: Job, plan: Plan, machine: Machine) -> Place:
+    """A job that is too wide for the machine gets in all the same, so that its task can say so."""
+    reserved = plan.reservations.get(job.reservation or "", ())
+    if job.gpus <= len(reserved):
+        return place_on(job, plan, reserved[: job.gpus])
+    return Place(GPU, min(job.gpus, len(machine.gpus)))
+
+
+def pools_for(machine: Machine, plans: Iterable[Plan]) -> dict[str, tuple[int, str]]:
+    """Name -> slots and description."""
+    reserved: dict[str, set[int]] = {}
+    for plan in plans:
+        for name, gpus in plan.reservations.items():
+            reserved.setdefault(name, set()).update(gpus)
+    return {
+        GPU: (len(machine.gpus), "One slot for each GPU"),
+        CPU: (machine.cpu_jobs, "Jobs that use no GPU"),
+        WAITING: (0, "Tasks that wait for their turn in sweepflow's queue"),
+        STAGING: (len(machine.gpus), "Tasks started a few seconds before their GPUs come free"),
+        **{
+            name: (len(gpus), f"Reserved: GPU {', '.join(map(str, sorted(gpus)))}")
+            for name, gpus in reserved.items()
+        },
+    }
