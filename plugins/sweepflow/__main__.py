@@ -1,0 +1,3 @@
+from sweepflow.cli import main
+
+main()

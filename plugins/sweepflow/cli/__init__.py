@@ -1,0 +1,52 @@
+"""The `sweepflow` command. Each command imports what it needs when called, so that all start at once."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from sweepflow import __version__
+from sweepflow.cli import controls, planning, running, services, watching
+from sweepflow.errors import ServiceError, SweepflowError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+for _command in (
+    planning.check,
+    planning.plan,
+    planning.simulate,
+    running.run,
+    watching.status,
+    watching.logs,
+    controls.hold,
+    controls.release,
+    controls.retry,
+    controls.cancel,
+    controls.gc,
+    services.up,
+    services.down,
+    services.env,
+):
+    app.command()(_command)
+
+
+@app.callback(invoke_without_command=True)
+def _top(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Run a YAML experiment matrix on a shared GPU machine, as Apache Airflow DAGs."""
+    if version:
+        print(f"sweepflow {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="sweepflow")
+    except SweepflowError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1 if isinstance(error, ServiceError) else 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"{error.filename or 'sweepflow'}: {error.strerror}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,45 @@
+"""Arguments that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from sweepflow.plan import Source
+
+
+class Order(StrEnum):
+    priority = "priority"
+    packed = "packed"
+
+
+File = Annotated[
+    Path, Argument(metavar="FILE", help="An experiment file, or a flat plan.json.", show_default=False)
+]
+Exp = Annotated[str, Argument(metavar="EXP", help="An experiment's name, or its file.", show_default=False)]
+AnyExp = Annotated[
+    str | None, Argument(metavar="[EXP]", help="An experiment's name, or its file. Default: all.")
+]
+Jobs = Annotated[
+    list[str] | None, Argument(metavar="[JOB]...", help="Ids, globs or entry names. Default: all.")
+]
+Variant = Annotated[str | None, Option(metavar="NAME", help="One of the file's variants.")]
+Sets = Annotated[
+    list[str] | None, Option("--set", metavar="PARAM=VALUE", help="Change a param; the value is YAML.")
+]
+Args = Annotated[
+    list[str] | None, Option("--arg", metavar="[JOB.]KEY=VALUE", help="Change an entry of `args`.")
+]
+Where = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Only jobs with this value.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Real = Annotated[bool, Option("--real", help="The real jobs, even if the latest run was a rehearsal.")]
+QueueOrder = Annotated[Order | None, Option(help="In place of the file's `order`.")]
+
+
+def source_of(file: Path, variant: str | None, sets: list[str] | None, args: list[str] | None) -> Source:
+    return Source(str(file.expanduser().resolve()), variant, tuple(sets or ()), tuple(args or ()))
+
+
+def order_of(order: Order | None) -> Literal["priority", "packed"] | None:
+    return None if order is None else "packed" if order is Order.packed else "priority"

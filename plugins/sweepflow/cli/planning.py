@@ -1,0 +1,221 @@
+"""`check`, `plan` and `simulate`: looking at an experiment without running it."""
+
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from sweepflow.cli.options import Args, File, Json, QueueOrder, Sets, Variant, order_of, source_of
+from sweepflow.cli.output import aside, gpu_list, print_json, print_table, warn
+from sweepflow.errors import Problem, SpecError
+from sweepflow.plan import Job, Plan, Source
+from sweepflow.store.home import Home
+from sweepflow.words import clock, count, some, span
+
+if TYPE_CHECKING:
+    from sweepflow.campaign.freshness import Prospect
+    from sweepflow.results.forecast import Schedule
+
+
+def check(file: File, variant: Variant = None, sets: Sets = None, args: Args = None) -> None:
+    """Report every mistake in a file and its variants, each with its line and a fix."""
+    from sweepflow.catalog.refresh import name_clash
+
+    source = source_of(file, variant, sets, args)
+    plans, problems = [_load(source)], dict[Problem, None]()
+    for name in () if variant else plans[0].variants:
+        try:
+            plans.append(_load(Source(source.path, name, source.sets, source.args), quietly=True))
+        except SpecError as error:
+            problems |= dict.fromkeys(error.problems)
+    if clash := name_clash(Home.current(), plans[0]):
+        problems[clash] = None
+    if problems:
+        raise SpecError(problems)
+    for each in plans:
+        print(f"{each.name}: ok, {count(len(each.jobs), 'job')}")
+
+
+def plan(
+    file: File,
+    variant: Variant = None,
+    sets: Sets = None,
+    args: Args = None,
+    as_json: Json = False,
+    diff: Annotated[bool, Option("--diff", help="Compare with what has run.")] = False,
+) -> None:
+    """List the jobs, with totals."""
+    from sweepflow.campaign.estimates import expected_hours
+    from sweepflow.store.experiment import Experiment
+    from sweepflow.store.records import Record
+
+    compiled = _load(source_of(file, variant, sets, args))
+    experiment = Experiment(Home.current(), compiled.name)
+    has_history = experiment.path.exists() and any(job.estimate is None for job in compiled.jobs)
+    hours = expected_hours(
+        compiled.jobs, (lambda job: experiment.folder(job).record()) if has_history else Record, correct=False
+    )
+    if not diff:
+        return print_json(_plan_json(compiled, hours)) if as_json else _print_plan(compiled, hours)
+    from sweepflow.campaign.freshness import review
+
+    prospects = review(compiled, experiment, os.environ)
+    gone = [job for job in experiment.recorded_jobs() if job not in prospects]
+    if not as_json:
+        return _print_diff(prospects, gone)
+    changes = [{"id": job, "change": each.kind, "reason": each.reason} for job, each in prospects.items()]
+    removed = [{"id": job, "change": "removed", "reason": ""} for job in gone]
+    return print_json(_plan_json(compiled, hours) | {"diff": changes + removed})
+
+
+def simulate(
+    file: File,
+    variant: Variant = None,
+    sets: Sets = None,
+    args: Args = None,
+    gpus: Annotated[int | None, Option(min=1, max=4096, metavar="N", help="As if there were N GPUs.")] = None,
+    order: QueueOrder = None,
+    assume_files: Annotated[bool, Option("--assume-files", help="Take files from outside as there.")] = False,
+    from_scratch: Annotated[bool, Option("--from-scratch", help="Ignore a run in progress.")] = False,
+    remaining: Annotated[bool, Option("--remaining", help="Leave out the jobs that are done.")] = False,
+    plot: Annotated[bool, Option("--plot", help="Draw a Gantt chart, one row for each GPU.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Forecast the schedule, the finish time and the first look, with the policy that real runs use."""
+    from sweepflow.cli.target import machine_here
+    from sweepflow.results.forecast import WhatIf, forecast
+    from sweepflow.results.gantt import gantt
+
+    home, compiled = Home.current(), _load(source_of(file, variant, sets, args))
+    what_if = WhatIf(
+        gpus,
+        order_of(order),
+        assume_files,
+        "scratch" if from_scratch else "remaining" if remaining else "present",
+    )
+    schedule = forecast(home, compiled, machine_here(home), what_if)
+    for note in schedule.notes:
+        aside(note)
+    chart = "\n".join(gantt(schedule, shutil.get_terminal_size((120, 24)).columns)) if plot else ""
+    if as_json:
+        print_json(_schedule_json(schedule))
+        if chart:
+            aside(chart)
+    else:
+        _print_schedule(schedule, chart)
+    raise Exit(1 if schedule.blocked else 0)
+
+
+def _load(source: Source, *, quietly: bool = False) -> Plan:
+    from sweepflow.spec import load
+
+    compiled = load(source, Home.current().runs)
+    warn(() if quietly else compiled.warnings)
+    return compiled
+
+
+def _deps(job: Job) -> list[str]:
+    return [
+        *job.needs,
+        *(f"after:{each}" for each in job.after),
+        *(f"file:{gate.path}" for gate in job.gates),
+    ]
+
+
+def _plan_json(compiled: Plan, hours: Mapping[str, float]) -> dict[str, object]:
+    jobs = [
+        {
+            "id": job.id,
+            "gpus": job.gpus,
+            "priority": job.priority,
+            "est_hours": hours[job.id],
+            "axes": job.axes,
+            "command": job.command,
+            "deps": _deps(job),
+        }
+        for job in compiled.jobs
+    ]
+    reservations = [
+        {"name": name, "gpus": gpus, "jobs": [job.id for job in compiled.jobs if job.reservation == name]}
+        for name, gpus in compiled.reservations.items()
+    ]
+    return {"jobs": jobs, "reservations": reservations}
+
+
+def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
+    rows = (
+        (
+            job.id,
+            job.gpus,
+            f"{job.priority:g}",
+            span(hours[job.id] * 3600),
+            some(_deps(job) + ["a release"] * job.hold, 2),
+        )
+        for job in compiled.jobs
+    )
+    print_table(("job", "GPUs", "priority", "estimate", "waits for"), rows, right=(1, 2, 3))
+    gpu_hours = sum(job.gpus * hours[job.id] for job in compiled.jobs)
+    print(f"\n{compiled.name}: {count(len(compiled.jobs), 'job')}, {gpu_hours:,.1f} GPU-hours")
+    for name, gpus in compiled.reservations.items():
+        members = sum(job.reservation == name for job in compiled.jobs)
+        print(f"reservation {name}: GPU {gpu_list(gpus)}, for {count(members, 'job')}")
+
+
+def _print_diff(prospects: "Mapping[str, Prospect]", gone: list[str]) -> None:
+    from sweepflow.campaign.opening import stale_seconds
+
+    rows = [
+        (
+            job,
+            "stale" if each.at_stake else each.kind,
+            span(each.seconds) if each.seconds else "",
+            each.reason,
+        )
+        for job, each in prospects.items()
+        if each.kind != "done"
+    ]
+    rows += [(job, "removed", "", "no longer in the plan; its folder stays") for job in gone]
+    if rows:
+        print_table(("job", "change", "took", "why"), rows, right=(2,))
+    unchanged = sum(each.kind == "done" for each in prospects.values())
+    stale = sum(each.at_stake for each in prospects.values())
+    cost = f", which took {span(stale_seconds(prospects))}" if stale else ""
+    print(
+        f"{unchanged} done and unchanged, {len(prospects) - unchanged - stale} not done, {stale} stale{cost}"
+    )
+
+
+def _schedule_json(schedule: "Schedule") -> dict[str, object]:
+    return {
+        "makespan_hours": schedule.makespan,
+        "lower_bound_hours": schedule.lower_bound,
+        "first_look_hours": schedule.first_look,
+        "jobs": [
+            {"id": slot.key, "start": slot.start, "end": slot.end, "gpus": slot.gpus}
+            for slot in schedule.slots
+        ],
+        "blocked": [{"id": job, "reason": reason} for job, reason in schedule.blocked.items()],
+    }
+
+
+def _print_schedule(schedule: "Schedule", chart: str) -> None:
+    def when(hours: float) -> str:
+        return f"{span(hours * 3600)} ({clock(now + hours * schedule.seconds_per_hour, now)})"
+
+    now = time.time()
+    if chart:
+        print(chart)
+    else:
+        rows = ((s.key, f"{s.start:.2f}", f"{s.end:.2f}", gpu_list(s.gpus)) for s in schedule.slots)
+        print_table(("job", "start h", "end h", "GPUs"), rows, right=(1, 2))
+    ratio = f", so {schedule.makespan / schedule.lower_bound:.3f} × that" if schedule.lower_bound else ""
+    print(f"\nOn {count(len(schedule.gpus), 'GPU')} it ends in {when(schedule.makespan)}.")
+    print(f"The lower bound is {span(schedule.lower_bound * 3600)}{ratio}.")
+    if schedule.first_look is not None:
+        print(f"The first look comes in {when(schedule.first_look)}.")
+    if schedule.blocked:
+        print(f"\n{count(len(schedule.blocked), 'job')} would never start:")
+        print_table(("job", "why"), schedule.blocked.items())

@@ -1,0 +1,68 @@
+"""`up`, `down` and `env`: the embedded Airflow."""
+
+import shlex
+from typing import Annotated
+
+from typer import Option
+
+from sweepflow.cli.output import aside, say
+from sweepflow.store.home import Home
+from sweepflow.words import count, some
+
+
+def up(
+    port: Annotated[int | None, Option(min=1, max=65535, help="Default: a free one, then kept.")] = None,
+) -> None:
+    """Start Airflow in the background, with its web UI on loopback."""
+    from sweepflow.catalog.listing import listings
+    from sweepflow.embedded.rest import Api
+    from sweepflow.embedded.services import Services
+    from sweepflow.gpus.machine import find_machine
+
+    services = Services(Home.current())
+    with services.exclusively():
+        settings = services.start(say, port)
+        services.keep_up()
+    shown = [listing.name for listing in listings(services.home) if listing.shown]
+    for name in shown:
+        Api(settings).await_dag(name, None)
+    say(settings.greeting())
+    say(f"GPUs: {find_machine(settings.gpus).describe()}")
+    say(f"Experiments: {some(shown, 12) or 'none in ' + ', '.join(settings.folders)}")
+
+
+def down(
+    stop_jobs: Annotated[
+        bool, Option("--stop-jobs", help="Stop running jobs too. They resume at `up`.")
+    ] = False,
+) -> None:
+    """Stop Airflow. Running jobs go on, and are attached to at the next `up` or `run`."""
+    from sweepflow.embedded.services import Services
+    from sweepflow.guard.verdict import interrupt
+    from sweepflow.store.activity import running_jobs
+
+    services = Services(Home.current())
+    with services.exclusively():
+        was_up = services.alive()
+        services.stop()
+    say("Airflow is stopped." if was_up else "Airflow was not running.")
+    folders = running_jobs(services.home)
+    jobs = f"{count(len(folders), 'job')} ({some([folder.job for folder in folders])})"
+    if folders and stop_jobs:
+        say(f"Stopping {jobs}")
+        interrupt(folders)
+    elif folders:
+        say(f"Still running: {jobs}. `up` attaches to them, and `down --stop-jobs` stops them.")
+
+
+def env() -> None:
+    """Print the `export` lines with which plain `airflow` commands work on this home."""
+    from sweepflow.embedded.services import Services
+    from sweepflow.embedded.settings import shims
+
+    services = Services(Home.current())
+    with services.exclusively():
+        settings = services.prepare(aside)
+    for name, value in settings.exports(services.home).items():
+        print(f"export {name}={shlex.quote(value)}")
+    print(f'export PATH={shlex.quote(str(shims(services.home)))}:"$PATH"')

@@ -1,0 +1,84 @@
+"""From the EXP that was typed to an experiment, its latest run, and the machine that runs it."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sweepflow.campaign.board import Board
+from sweepflow.catalog.listing import Listing, experiment_folders, find_listing, listing_of, listings
+from sweepflow.catalog.refresh import Catalog, compile_source, unlisted
+from sweepflow.embedded.services import Services
+from sweepflow.embedded.settings import stored_settings
+from sweepflow.errors import SpecError
+from sweepflow.gpus.machine import Machine, find_machine
+from sweepflow.plan import Source
+from sweepflow.results.boards import board_of
+from sweepflow.results.status import Status, status_of
+from sweepflow.store.activity import active_runs
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.home import Home
+from sweepflow.store.records import Run
+
+
+@dataclass(frozen=True)
+class Target:
+    home: Home
+    listing: Listing
+    run: Run | None
+
+    @classmethod
+    def of(cls, home: Home, listing: Listing, *, real: bool = False) -> "Target":
+        run = Experiment(home, listing.name).latest_run()
+        return cls(home, _current(home, listing), None if real and run and run.request.rehearse else run)
+
+    @classmethod
+    def named(cls, typed: str, variant: str | None, *, real: bool = False) -> "Target":
+        home = Home.current()
+        return cls.of(home, _listing(home, typed, variant), real=real)
+
+    @property
+    def experiment(self) -> Experiment:
+        return Experiment(self.home, self.listing.name).of(self.run)
+
+    def board(self) -> Board:
+        return board_of(self.home, self.listing, self._machine(), self.run)
+
+    def status(self) -> Status:
+        return status_of(self.home, self.listing, self._machine(), self.run)
+
+    def _machine(self) -> Machine:
+        """That of the Airflow which ran it, whatever this shell's settings are."""
+        settings = stored_settings(self.home) if self.run and self.run.tester is None else None
+        return find_machine(settings.gpus if settings else None)
+
+
+def machine_here(home: Home) -> Machine:
+    """What a run started from this shell would get."""
+    inherits = not os.environ.get("SWEEPFLOW_GPUS") and (Services(home).alive() or active_runs(home))
+    settings = stored_settings(home) if inherits else None
+    return find_machine(settings.gpus if settings else None)
+
+
+def _listing(home: Home, typed: str, variant: str | None) -> Listing:
+    path, name = Path(typed).expanduser(), f"{typed}.{variant}" if variant else typed
+    if "/" not in name and (listing := listing_of(home, name)):
+        return listing
+    if path.is_file() or "/" in typed:
+        source = Source(str(path.resolve()), variant)
+        same = [each for each in listings(home) if replace(each.source, sets=(), args=()) == source]
+        return next((each for each in same if each.shown), None) or unlisted(
+            home, compile_source(home, source)
+        )
+    if not Services(home).alive():
+        Catalog(home, experiment_folders()).refresh()
+    return find_listing(home, name)
+
+
+def _current(home: Home, listing: Listing) -> Listing:
+    if listing.shown:
+        return Catalog(home, []).refresh_one(listing)
+    try:
+        fresh = unlisted(home, compile_source(home, listing.source))
+    except SpecError:
+        return listing
+    return fresh if fresh.name == listing.name else listing

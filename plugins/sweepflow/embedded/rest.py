@@ -1,0 +1,96 @@
+"""The few things that the command line asks of Airflow's REST API."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from sweepflow.embedded.settings import USER, Settings
+from sweepflow.errors import ServiceError
+
+# On SQLite about one write in a hundred meets a locked database and answers 500.
+_TRIES = 6
+_PARSE_SECONDS = 300
+
+
+def wait_until(condition: Callable[[], object], seconds: float, complaint: str) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise ServiceError(complaint)
+        time.sleep(0.2)
+
+
+class Api:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # A proxy from the environment must never see the login.
+        self._client = httpx.Client(base_url=settings.url, timeout=120, trust_env=False)
+
+    def has_pool(self, name: str) -> bool:
+        try:
+            return self.call("GET", f"pools/{name}", tries=1) is not None
+        except ServiceError:
+            return False
+
+    def has_parsed(self) -> bool:
+        return bool(self.call("GET", "monitor/health")["dag_processor"]["status"] == "healthy")
+
+    def await_dag(self, dag_id: str, plan: str | None) -> None:
+        """Wait until Airflow has the DAG, built from that plan if one is named."""
+
+        def is_current() -> bool:
+            dag = self.call("GET", f"dags/{dag_id}/details")
+            return bool(dag and not dag["is_stale"] and (plan is None or plan in (dag["doc_md"] or "")))
+
+        wait_until(is_current, _PARSE_SECONDS, f"Airflow has not read {dag_id}; see its import errors")
+
+    def trigger(self, dag_id: str, run_id: str, conf: Mapping[str, Any]) -> None:
+        self.call("PATCH", f"dags/{dag_id}?update_mask=is_paused", {"is_paused": False})
+        self.call(
+            "POST", f"dags/{dag_id}/dagRuns", {"dag_run_id": run_id, "logical_date": None, "conf": conf}
+        )
+
+    def run_state(self, dag_id: str, run_id: str) -> str | None:
+        run = self.call("GET", f"dags/{dag_id}/dagRuns/{quote(run_id, safe='')}")
+        return str(run["state"]) if run else None
+
+    def unfinished_runs(self, dag_id: str) -> list[dict[str, Any]]:
+        found = self.call("GET", f"dags/{dag_id}/dagRuns?state=running&state=queued&order_by=id")
+        return [run for run in (found or {}).get("dag_runs", []) if run["triggering_user_name"] != "dag_test"]
+
+    def clear(self, dag_id: str, run_id: str, tasks: Sequence[str]) -> None:
+        body = {"dry_run": False, "only_failed": False, "dag_run_id": run_id, "task_ids": list(tasks)}
+        self.call("POST", f"dags/{dag_id}/clearTaskInstances", body)
+
+    def call(self, method: str, path: str, body: object = None, *, tries: int = _TRIES) -> Any:
+        """The answer's JSON, or None where there is no such thing."""
+        problem = ""
+        for attempt in range(tries):
+            time.sleep(0.25 * attempt)
+            try:
+                if "Authorization" not in self._client.headers:
+                    self._log_in()
+                response = self._client.request(method, f"/api/v2/{path}", json=body)
+            except httpx.HTTPError as error:
+                problem = str(error)
+                continue
+            # A conflict on a second try means that the first got through.
+            if response.status_code == 404 or (response.status_code == 409 and attempt):
+                return None
+            if response.is_success:
+                return response.json() if response.content else {}
+            problem = f"{response.status_code} {response.text[:500]}"
+            if response.status_code == 401:
+                del self._client.headers["Authorization"]
+            elif response.is_client_error:
+                break
+        raise ServiceError(f"Airflow did not take {method} {path}: {problem}")
+
+    def _log_in(self) -> None:
+        response = self._client.post(
+            "/auth/token", json={"username": USER, "password": self._settings.password}
+        )
+        self._client.headers["Authorization"] = f"Bearer {response.raise_for_status().json()['access_token']}"

@@ -1,0 +1,167 @@
+"""The embedded Airflow's home: its configuration, its login and its DAG files."""
+
+import base64
+import configparser
+import io
+import json
+import os
+import random
+import secrets
+import shlex
+import socket
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sweepflow.catalog.listing import experiment_folders
+from sweepflow.gpus.machine import Machine, find_machine, gpu_setting
+from sweepflow.store.activity import active_runs
+from sweepflow.store.files import read_record, write_record, write_text
+from sweepflow.store.grants import dispatcher_is_on
+from sweepflow.store.home import Home
+
+HOST, USER = "127.0.0.1", "admin"
+# Below the range from which Linux takes the ports of outgoing connections.
+_PORTS = range(20_000, 30_000)
+_LOADERS = {
+    "sweepflow_dags.py": "from sweepflow.airflow.factory import load_dags\n\nglobals().update(load_dags())\n",
+    "sweepflow_errors.py": "# Broken experiments get no DAG, and show here.\n"
+    "from sweepflow.airflow.factory import raise_for_broken_files\n\nraise_for_broken_files()\n",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    port: int
+    password: str
+    jwt_secret: str
+    fernet_key: str
+    # Empty for the SQLite file in the home.
+    database: str = ""
+    # What the services were started with.
+    gpus: str = "auto"
+    folders: tuple[str, ...] = field(default=())
+    dispatcher: bool = True
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
+    def greeting(self) -> str:
+        return f"Airflow is at {self.url} (user {USER}, password {self.password})"
+
+    def exports(self, home: Home) -> dict[str, str]:
+        return {
+            "AIRFLOW_HOME": str(home.airflow),
+            "AIRFLOW_CONFIG": str(home.airflow / "airflow.cfg"),
+            "SWEEPFLOW_HOME": str(home.root),
+            "SWEEPFLOW_GPUS": self.gpus,
+            "SWEEPFLOW_EXPERIMENTS": os.pathsep.join(self.folders),
+            "SWEEPFLOW_DISPATCHER": "on" if self.dispatcher else "off",
+        }
+
+
+def stored_settings(home: Home) -> Settings | None:
+    return read_record(home.airflow / "sweepflow.json", Settings)
+
+
+def configure(home: Home, port: int | None = None) -> Settings:
+    """Write the home's files for this shell's settings. The login, keys and port stay as they were."""
+    old = stored_settings(home) or Settings(
+        port=0,
+        password=secrets.token_urlsafe(12),
+        jwt_secret=secrets.token_urlsafe(64),
+        fernet_key=base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
+    )
+    folders = tuple(map(str, experiment_folders()))
+    # A run that is going keeps its GPUs and its experiments, even if this shell does not name them.
+    kept = stored_settings(home) if active_runs(home) else None
+    settings = replace(
+        old,
+        port=port or (old.port if old.port and is_free(old.port) else _free_port()),
+        database=os.environ.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN") or old.database,
+        gpus=kept.gpus if kept and not os.environ.get("SWEEPFLOW_GPUS") else gpu_setting(),
+        folders=kept.folders if kept and not os.environ.get("SWEEPFLOW_EXPERIMENTS") else folders,
+        dispatcher=dispatcher_is_on(),
+    )
+    config = _config(home, settings, find_machine(settings.gpus))
+    home.airflow.mkdir(parents=True, exist_ok=True, mode=0o700)
+    write_record(home.airflow / "sweepflow.json", settings, mode=0o600)
+    write_text(home.airflow / "airflow.cfg", config, mode=0o600)
+    write_text(home.airflow / "passwords.json", json.dumps({USER: settings.password}), mode=0o600)
+    for name, text in _LOADERS.items():
+        write_text(home.loaders / name, text)
+    for program in ("airflow", "sweepflow"):
+        shim = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m {program} "$@"\n'
+        write_text(shims(home) / program, shim, mode=0o777)
+    return settings
+
+
+def shims(home: Home) -> Path:
+    """Holds `airflow` and `sweepflow` alone, so that putting it on the PATH changes nobody's `python`."""
+    return home.root / "bin"
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except OSError:
+            return False
+    return True
+
+
+def _free_port() -> int:
+    return next(filter(is_free, random.SystemRandom().sample(_PORTS, len(_PORTS))))
+
+
+def _config(home: Home, settings: Settings, machine: Machine) -> str:
+    # A worker for each running job, each staged one, and a few tasks that have nothing to run.
+    workers = 2 * len(machine.gpus) + machine.cpu_jobs + 4
+    sections: dict[str, dict[str, object]] = {
+        "core": {
+            "dags_folder": home.loaders,
+            "executor": "LocalExecutor",
+            "parallelism": workers,
+            "load_examples": False,
+            "fernet_key": settings.fernet_key,
+            "execution_api_server_url": f"{settings.url}/execution/",
+            "simple_auth_manager_users": f"{USER}:admin",
+            "simple_auth_manager_passwords_file": home.airflow / "passwords.json",
+            "min_serialized_dag_update_interval": 0,
+            "dagbag_import_timeout": 300,
+        },
+        "database": {"sql_alchemy_conn": settings.database or f"sqlite:///{home.airflow / 'airflow.db'}"},
+        "api": {
+            "host": HOST,
+            "port": settings.port,
+            "base_url": settings.url,
+            "workers": 1,
+            "secret_key": settings.jwt_secret,
+        },
+        "api_auth": {"jwt_secret": settings.jwt_secret},
+        "scheduler": {
+            "scheduler_idle_sleep_time": 0.1,
+            "max_tis_per_query": workers,
+            # After a crash, tasks are taken up again within seconds.
+            "scheduler_heartbeat_sec": 2,
+            "scheduler_health_check_threshold": 12,
+            "orphaned_tasks_check_interval": 3,
+            "task_instance_heartbeat_timeout": 60,
+        },
+        # An edit makes the dispatcher touch the DAG files, which is noticed at once.
+        "dag_processor": {"min_file_process_interval": 120, "dag_file_processor_timeout": 600},
+        # A task outwaits an API server that is away, however long.
+        "workers": {"max_failed_heartbeats": 1_000_000},
+        "logging": {"colored_console_log": False},
+    }
+    parser, text = configparser.ConfigParser(), io.StringIO()
+    parser.read_dict(
+        {s: {k: str(v).replace("%", "%%") for k, v in keys.items()} for s, keys in sections.items()}
+    )
+    parser.write(text)
+    return (
+        "# Written by sweepflow at each start. To change a setting, export AIRFLOW__SECTION__KEY.\n"
+        + text.getvalue()
+    )
