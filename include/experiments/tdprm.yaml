@@ -1,6 +1,6 @@
-# A reinforcement-learning study (GRPO with process rewards) on one node with eight 80 GB GPUs.
-# Its training code is not part of this project, so the file is for `simulate` and `run --rehearse`.
-# The flags of rl.train and eval.run are plausible guesses; the other commands are the owners' own.
+# tdprm: process rewards for GRPO, compared over a campaign that fills a node of 8 x 80 GB GPUs.
+# The code that it calls is not ours and is not here: use this file with `simulate` and `run --rehearse`.
+# The flags of rl.train and eval.run are plausible guesses; every other command is the study's real one.
 description: GRPO with process rewards, over two backbones, two domains and ten arms
 
 params:

@@ -38,6 +38,8 @@ def test_what_an_expression_gives(source: str, expected: list[str]) -> None:
         ("1 +", "not an expression"),
         ("a && b", "'and'"),
         ("1 / 0", "division by zero"),
+        ("1e999 - 1", "too large"),
+        ("['%c' % 55296]", "surrogates"),
         ("'a' + 1", "'~' joins"),
         ("1 | uper", "did you mean 'upper'"),
         ("[1, 2] | random", "no filter"),

@@ -81,6 +81,11 @@ def test_late_values_cannot_settle_the_plan(keys: str) -> None:
     refused(entry(keys, "let: {late: '${{ attempt }}'}"), "known only when the job starts", line=4)
 
 
+def test_an_outputs_command_leaves_a_variable_to_bash() -> None:
+    job = job_of("outputs:\n  command: test -f ${{ env.D }}/f")
+    assert job.outputs[0].value == 'test -f "${D}"/f'
+
+
 def test_a_secret_cannot_be_written_into_the_command() -> None:
     refused(entry("run: x ${{ env.T }}\nenv: {T: {secret: T}}"), "secret", line=3)
 

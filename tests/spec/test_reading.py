@@ -118,6 +118,8 @@ def test_a_mistake_is_one_problem_on_its_line(keys: str, words: str) -> None:
         (b"jobs:\n  a:\n    run: x\n    run: y\n", "lines 3 and 4", 4),
         (b"jobs:\n  a:\n    run: 'x\n    gpus: 1\n", "YAML", 3),
         (b"x-a: &a [*a]\n", "no anchor", 1),
+        ("name:\u00a0a\njobs: {a: {run: x}}\n".encode(), "no-break", 1),
+        (b"```yaml\njobs: {a: {run: x}}\n```\n", "code fence", 1),
     ],
 )
 def test_a_broken_file_gets_its_line_and_cause(text: bytes, words: str, line: int) -> None:

@@ -26,11 +26,12 @@ def decode(data: bytes, file: str) -> str:
         place = Place(file, data.count(b"\n", 0, error.start) + 1)
         message = f"this is not {encoding.upper()} text: byte 0x{data[error.start]:02x} cannot be read"
         raise Mistake(message, "save the file as UTF-8", place) from None
-    return (
-        re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
-        if "\r" in text
-        else text.lstrip("\ufeff")
-    )
+    text = text.lstrip("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if text.startswith("```"):
+        raise Mistake(
+            "the file starts with a Markdown code fence", "remove the lines with ```", Place(file, 1)
+        )
+    return text
 
 
 def _encoding(data: bytes) -> str:

@@ -21,6 +21,8 @@ def read_text(path: Path, file: str, read: Read, asked_at: Place) -> str:
         if read is Path.read_bytes:
             limits.SIZE.check(path.stat().st_size, "the file has", Place(file, None))
         return decode(read(path), file)
+    except UnicodeError:
+        raise Mistake(f"cannot read {path!a} in this locale", "set LANG=C.UTF-8", asked_at) from None
     except OSError as error:
         raise Mistake(f"cannot read {path}: {error.strerror or error}", "check the path", asked_at) from None
 

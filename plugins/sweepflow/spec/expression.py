@@ -1,6 +1,7 @@
 """One `${{ }}`: compiled once, evaluated for many jobs."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -130,6 +131,8 @@ class _Rewriter(NodeTransformer):
     def visit_Const(self, node: nodes.Const) -> nodes.Node:
         if isinstance(node.value, str):
             check_text(node.value)
+        elif node.value == math.inf:
+            raise Mistake("a number here is too large", "use a smaller one")
         return node
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:

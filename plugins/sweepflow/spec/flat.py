@@ -28,6 +28,7 @@ _JOB = (
     "releases",
     *_VALUES,
 )
+_SYNONYMS = {"estimate": "est_hours", "needs": "deps", "run": "command"}
 _TOP = ("name", "jobs", "reservations", "cwd", *keys.TOP_VALUES)
 
 
@@ -39,6 +40,7 @@ class FlatPlan:
         self._source = source
         self._path = path
         self._problems = problems
+        self._ignored: set[str] = set()
         self._top = self._known(top, _TOP)
         self._cwd: str | None = self._get(self._top, "cwd", _path)
         self._written: dict[str, Map] = {}
@@ -72,18 +74,16 @@ class FlatPlan:
 
     def _known(self, mapping: Map, allowed: Collection[str]) -> Map:
         """Other programs write such plans too, so a key is refused only if it looks like one of ours."""
-        for key in [key for key in mapping if key not in allowed and not key.startswith(("x-", "$"))]:
-            meant = {"estimate": "est_hours", "needs": "deps", "run": "command"}.get(key) or closest(
-                key, allowed
-            )
+        for key in [key for key in mapping if key not in allowed and key not in self._ignored]:
+            meant = _SYNONYMS.get(key) or closest(key, allowed)
             if meant in allowed and meant not in mapping:
                 self._problems.error(
-                    mapping.places[key], f"unknown key {shown(key)}", f"did you mean '{meant}'?"
+                    mapping.places[key], f"unknown key {shown(key)}", f"did you mean '{meant}'?", key
                 )
                 mapping.put(meant, mapping[key], mapping.places[key])
-            elif not any(
-                warning.message.startswith(f"the key {shown(key)} ") for warning in self._problems.warnings
-            ):
+                continue
+            self._ignored.add(key)
+            if not key.startswith(("x-", "$")):
                 self._problems.warn(mapping.places[key], f"the key {shown(key)} is ignored", "remove it")
         return mapping
 
@@ -187,7 +187,7 @@ class FlatPlan:
     def _existing(self, names: tuple[str, ...], key: str, place: Place) -> tuple[str, ...]:
         for name in names:
             if name not in self._written:
-                fix = suggest(name, self._written)
+                fix = "correct it" if self._problems.many else suggest(name, self._written)
                 self._problems.error(place, f"'{key}' names {shown(name)}, which is no job's id", fix)
         return tuple(name for name in names if name in self._written)
 

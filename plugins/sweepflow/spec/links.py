@@ -116,7 +116,7 @@ class Linker:
             return []
         if any(e.incomplete and ("id" in e.places or wish.job.startswith(e.name)) for e in self._drafts):
             raise Abandoned
-        fix = suggest(wish.job, dict.fromkeys((*self._entries, *self._by_id)))
+        fix = "correct it" if self._problems.many else suggest(wish.job, [*self._entries, *self._by_id])
         if "," in wish.job:
             fix = f"write a list: [{wish.job}]"
         raise Mistake(f"'{key}' names {shown(wish.job)}, which is no job's name or id", fix).about(wish.job)

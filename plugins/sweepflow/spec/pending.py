@@ -25,7 +25,8 @@ class Pending(str):
 
 
 def names_in(value: object) -> list[str]:
-    return [found[1] for found in _STAND_IN.finditer(as_text(value))]
+    """The variables that a value passes on: as stand-ins, or written out for bash already."""
+    return re.findall(r"(?:\0eNv |\$\{)(\w+)", as_text(value))
 
 
 def is_damaged(text: str) -> bool:

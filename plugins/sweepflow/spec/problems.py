@@ -72,6 +72,11 @@ class Problems:
         return bool(self._errors)
 
     @property
+    def many(self) -> bool:
+        """Whether there are so many already that a search for the best fix is not worth its time."""
+        return len(self._errors) > 20
+
+    @property
     def warnings(self) -> tuple[Problem, ...]:
         return tuple(self._warnings)
 

@@ -18,6 +18,9 @@ GROWING = _PADDING | {"replace", "join", "format", "format_map", "translate", "w
 def settle(value: Any) -> Any:
     """An expression's result as plain data within the size limit."""
     if isinstance(value, str):
+        if not value.isascii():
+            # Fails on half of a surrogate pair, as '%c' can make, which no program could be given.
+            value.encode(errors="surrogateescape")
         if len(value) > 1000:
             limits.SIZE.check(len(value), "the result has")
         return value
@@ -36,7 +39,7 @@ class _Weigher:
         if self.weight > self._most:
             raise limits.SIZE.exceeded(self.weight, "the result has at least")
         if value is None or isinstance(value, str | int | float):
-            return value
+            return settle(value)
         if isinstance(value, Undefined):
             return NOTHING if not isinstance(value, StrictUndefined) else value._fail_with_undefined_error()
         if isinstance(value, Mapping):

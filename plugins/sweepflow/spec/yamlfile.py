@@ -207,10 +207,10 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistak
     place = Place(file, marks[0] + 1)
     if re.match(r" *\t", line):
         return Mistake("this line is indented with a tab", "indent with spaces", place)
-    if re.match(r" *[^\S ]", line):
-        return Mistake(
-            "this line is indented with no-break or other special spaces", "use plain spaces", place
-        )
+    for number in (marks[0], max(marks[0] - 1, 0), marks[-1]):
+        if re.search(r"(?:^ *|[:-])[^\S \t]", lines[number]):
+            message = "this line has a no-break or other special space, as text from a web page often does"
+            return Mistake(message, "type plain spaces instead", Place(file, number + 1))
     if "flow" in context and re.search(r"(?<![\"'])\$\{\{", line):
         fix = 'quote it: {lr: "${{ lr }}"}'
         return Mistake("an expression inside {...} or [...] needs quotes", fix, place)
