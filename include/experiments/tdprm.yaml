@@ -9,7 +9,7 @@ params:
   llama_arms: &arms [grpo, s_hc, s_gae, s_gaed, prm800k, qwenprm, versaprm, j_hc, j_gae, j_gaed]
   jev_gpus: [7]           # [] for no reservation
   waves: []               # the second generation: [{backbone, domain, arms: [...]}, ...]
-  release: []             # with waves: ids of jobs to hold until the pilot check has run
+  release: []             # job ids that wait for pilot_v2_check; counts only with waves
   pilot_arms: [grpo_v2, s_gae_v2, vp_gae_v2, j_gae_v2, prm800k_v2]
   pilot_llama_arm: s_gae_v2
   llama_after_domains: [proverqa]
