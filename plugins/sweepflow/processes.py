@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 
-def carrying(variable: str, value: str, *, descendants: bool = True) -> list[psutil.Process]:
+def carrying(variable: str, value: str, *, with_children: bool = True) -> list[psutil.Process]:
     """Live processes that inherited this mark, and their descendants, which may have dropped it."""
     marked, children = [], dict[int, list[psutil.Process]]()
     for pid in psutil.pids():
@@ -20,9 +20,13 @@ def carrying(variable: str, value: str, *, descendants: bool = True) -> list[psu
             children.setdefault(process.ppid(), []).append(process)
             if process.environ().get(variable) == value:
                 marked.append(process)
-    for process in marked if descendants else ():
+    for process in marked if with_children else ():
         marked += [child for child in children.pop(process.pid, []) if child not in marked]
     return marked
+
+
+def descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
 
 
 def is_alive(process: psutil.Process) -> bool:

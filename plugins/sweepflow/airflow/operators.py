@@ -116,7 +116,7 @@ class JobOperator(BashOperator):
             raise AirflowException(verdict.message)
         self.log.info("%s", verdict.message)
         if verdict.kind == "later":
-            raise AirflowRescheduleException(datetime.now(UTC) + _ASK_AGAIN)
+            raise AirflowRescheduleException(datetime.now(UTC) + _ASK_AGAIN)  # type: ignore[no-untyped-call]
 
 
 class VerdictOperator(BaseOperator):

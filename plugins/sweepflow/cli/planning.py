@@ -167,7 +167,7 @@ def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
 def _print_diff(prospects: "Mapping[str, Prospect]", gone: list[str]) -> None:
     from sweepflow.campaign.opening import stale_seconds
 
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             job,
             "stale" if each.at_stake else each.kind,

@@ -29,14 +29,13 @@ class Api:
         # A proxy from the environment must never see the login.
         self._client = httpx.Client(base_url=settings.url, timeout=120, trust_env=False)
 
-    def has_pool(self, name: str) -> bool:
+    def is_ready(self) -> bool:
+        """The tasks' API takes seconds to answer its first request, so that one had better be ours."""
         try:
-            return self.call("GET", f"pools/{name}", tries=1) is not None
-        except ServiceError:
+            self._client.get("/execution/health")
+            return self.call("GET", "pools/gpu", tries=1) is not None
+        except (ServiceError, httpx.HTTPError):
             return False
-
-    def has_parsed(self) -> bool:
-        return bool(self.call("GET", "monitor/health")["dag_processor"]["status"] == "healthy")
 
     def await_dag(self, dag_id: str, plan: str | None) -> None:
         """Wait until Airflow has the DAG, built from that plan if one is named."""

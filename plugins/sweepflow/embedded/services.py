@@ -118,7 +118,7 @@ class Services:
                 tail = "\n".join(last_lines(self.home.logs / f"{name}.log", 15))
                 raise ServiceError(f"Airflow's {name} ended as it started:\n{tail}")
         dispatcher = self._process("dispatcher", mark="scheduler")
-        return dispatcher is not None and api.has_pool("gpu") and api.has_parsed()
+        return dispatcher is not None and api.is_ready()
 
     def _migrate(self, settings: Settings, say: Callable[[str], None]) -> None:
         note, current = self.home.airflow / "migrated", version("apache-airflow")
@@ -160,7 +160,7 @@ class Services:
         """Asked politely, the scheduler would wait for its tasks, and each task would stop its job."""
 
         def find() -> list[psutil.Process]:
-            return carrying(SERVICE_VARIABLE, self._mark(name), descendants=False)
+            return carrying(SERVICE_VARIABLE, self._mark(name), with_children=False)
 
         if name == "scheduler":
             # Frozen first, so that none of them lives to report the death of another as a failure.

@@ -12,11 +12,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sweepflow.gpus.machine import Machine
 from sweepflow.gpus.nvml import Gpu, occupant
-from sweepflow.processes import carrying
 from sweepflow.store.home import Home
+
+if TYPE_CHECKING:
+    import psutil
 
 TOKEN_VARIABLE = "SWEEPFLOW_ATTEMPT_TOKEN"
 SUSPECT_SECONDS = 600
@@ -92,7 +95,7 @@ class Leases:
         return refusal or descriptor
 
     def _objection(self, gpu: Gpu, note: dict[str, str]) -> str | None:
-        if "token" in note and carrying(TOKEN_VARIABLE, note["token"]):
+        if "token" in note and processes_of(note["token"]):
             return f"held by what is left of {note.get('holder')}"
         with suppress(FileNotFoundError):
             if time.time() - self._suspicion(gpu).stat().st_mtime < SUSPECT_SECONDS:
@@ -113,6 +116,13 @@ class Leases:
             folder.mkdir(parents=True)
             folder.chmod(0o1777)
         return folder
+
+
+def processes_of(token: str) -> "list[psutil.Process]":
+    """What lives of an attempt."""
+    from sweepflow.processes import carrying
+
+    return carrying(TOKEN_VARIABLE, token)
 
 
 def _open_shared(path: Path) -> int:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import psutil
-
 # Memory in use with no process to show for it means a process in another container.
 _UNSEEN_SHARE = 0.1
 
@@ -66,6 +64,8 @@ def occupant(gpu: Gpu) -> str | None:
 
 
 def _describe(pid: int) -> str:
+    import psutil
+
     try:
         process = psutil.Process(pid)
         return f"{process.username()}'s {process.name()} (pid {pid})"

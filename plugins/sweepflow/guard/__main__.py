@@ -46,4 +46,7 @@ def _refuse(status: Exit, reason: str) -> Exit:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    sys.stdout.flush()
+    # The next job is starting just now, and has better use for the CPU than the interpreter's clean-up.
+    os._exit(status)

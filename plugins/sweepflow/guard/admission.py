@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sweepflow.gpus.leases import Lease, Leases
 from sweepflow.guard.order import Exit, Order
+from sweepflow.store.bell import Bell
 from sweepflow.store.files import stamp
 from sweepflow.store.grants import Desk, key_of
 
@@ -14,7 +15,6 @@ from sweepflow.store.grants import Desk, key_of
 _PATIENCE = 3.0
 _PATIENCE_WHEN_STAGED = 30.0
 _LOOK_AGAIN = 0.1
-_POLL = 0.003
 
 
 class Refusal(Exception):
@@ -26,9 +26,10 @@ class Refusal(Exception):
 def admitted(order: Order, token: str, wanted: Callable[[], bool]) -> Iterator[Lease]:
     """The body runs within the queue's turn, so the dispatcher sees the job as waiting or as running."""
     desk, key = Desk(order.store.home), key_of(order.experiment, order.job.id)
+    bell = Bell()
+    bell.on_replace(desk.grants_file)
     began = called = time.monotonic()
     while wanted():
-        seen = stamp(desk.grants_file)
         if any(stamp(Path(file)) != was for file, was in order.judged_by.items()):
             raise Refusal(Exit.OUTDATED)
         candidates, staged = _allowed(order, desk, key)
@@ -44,8 +45,7 @@ def admitted(order: Order, token: str, wanted: Callable[[], bool]) -> Iterator[L
         called = now if staged else called
         if now - called > _PATIENCE or now - began > _PATIENCE_WHEN_STAGED:
             raise Refusal(Exit.NO_GPU, str(outcome))
-        while time.monotonic() - now < _LOOK_AGAIN and stamp(desk.grants_file) == seen:
-            time.sleep(_POLL)
+        bell.wait(_LOOK_AGAIN)
     raise Refusal(Exit.OUTDATED)
 
 

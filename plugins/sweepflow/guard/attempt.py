@@ -1,7 +1,6 @@
 """One attempt, from the moment its GPUs are leased to its verdict."""
 
 import os
-import socket
 import sys
 import time
 from contextlib import suppress
@@ -137,9 +136,8 @@ class Guard:
             from sweepflow.spec import at_start
 
             oom_count = causes.oom_count(self._record.attempts)
-            known = {**job_env(self._job, inherited), **ours}
             self._job = at_start(
-                self._job, env=known, attempt=attempt.number, oom_count=oom_count, resume=resume
+                self._job, env=inherited, attempt=attempt.number, oom_count=oom_count, resume=resume
             )
         self._env = {**job_env(self._job, inherited), **ours, "PWD": str(self._cwd)}
 
@@ -210,7 +208,7 @@ class Guard:
             cwd=str(self._cwd),
             started=attempt.started,
             sweepflow=__version__,
-            host=socket.gethostname(),
+            host=os.uname().nodename,
             axes=self._job.axes,
             env={name: self._env[name] for name in self._job.env},
             secrets=self._job.secrets,

@@ -11,10 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
-from sweepflow.processes import send
-
 _PR_SET_CHILD_SUBREAPER = 36
 _PIPE_BYTES = 1 << 20
 # Reading less often lets a chatty job fill the pipe without waking us for each line.
@@ -78,10 +74,10 @@ class Tree:
         if self._main.returncode is not None:
             self._wait(_LINGER_SECONDS)
         if self._reap():
-            send(_descendants(), signal.SIGTERM)
+            _signal_all(signal.SIGTERM)
             self._wait(grace)
         while self._reap():
-            send(_descendants(), signal.SIGKILL)
+            _signal_all(signal.SIGKILL)
             self._pump(_TICK_SECONDS)
         while self._read():
             pass
@@ -122,5 +118,8 @@ class Tree:
         return len(data)
 
 
-def _descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
+def _signal_all(number: signal.Signals) -> None:
+    # Most jobs end by themselves, and their guards start sooner without psutil.
+    from sweepflow.processes import descendants, send
+
+    send(descendants(), number)

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from sweepflow.gpus.leases import TOKEN_VARIABLE
+from sweepflow.gpus.leases import processes_of
 from sweepflow.guard import causes
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.order import Order
 from sweepflow.plan import Job
-from sweepflow.processes import carrying, end
 from sweepflow.store.files import is_disk_full, try_lock
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.records import Attempt, Controls, Record, Stop, Streak
@@ -30,6 +29,8 @@ def conclude(
 
 def recover(folder: JobFolder, job: Job) -> None:
     """If the job is on record as running and has no guard: stop what is left of it, and say so."""
+    from sweepflow.processes import end
+
     lock = try_lock(folder.lock)
     if lock is None:
         return
@@ -37,7 +38,7 @@ def recover(folder: JobFolder, job: Job) -> None:
         record = folder.record()
         if record.running:
             attempt = record.attempts[-1]
-            end(lambda: carrying(TOKEN_VARIABLE, attempt.token), job.grace)
+            end(lambda: processes_of(attempt.token), job.grace)
             attempt = replace(attempt, ended=_last_seen(folder, attempt), detail="its guard was lost")
             stop = folder.stop_asked(attempt) or "interrupted"
             _record(folder, record, _judged(job, record, attempt, stop, None))

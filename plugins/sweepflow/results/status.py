@@ -188,7 +188,7 @@ def _notes(home: Home, listing: Listing, board: Board, active: bool) -> Iterable
     if not active:
         return
     if run.code and run.code != code_state(Path(listing.source.path)):
-        yield "The code has changed since this run began; jobs yet to start use the new code (see `snapshot`)."
+        yield "The code has changed since this run began; jobs yet to start will use it (see `snapshot`)."
     if run.tester is not None:
         yield "This run is an `airflow dags test`: one job at a time, in Airflow's order."
     elif pulse is None:

@@ -1,7 +1,6 @@
 """The layout of `$SWEEPFLOW_HOME`."""
 
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,4 +57,5 @@ class Home:
     def free_bytes(self) -> int:
         """Job folders are often on a disk of their own, behind a link."""
         there = next(path for path in (self.runs, self.root, *self.root.parents) if path.exists())
-        return shutil.disk_usage(there).free
+        disk = os.statvfs(there)
+        return disk.f_bavail * disk.f_frsize

@@ -16,12 +16,14 @@ from sweepflow.errors import SweepflowError
 from sweepflow.gpus.machine import Machine
 from sweepflow.guard.verdict import recover
 from sweepflow.schedule import Entry, Queue, decide, simulate
+from sweepflow.store.bell import Bell
+from sweepflow.store.folder import journal_of
 from sweepflow.store.grants import Desk, Grant, Grants, key_of
 from sweepflow.store.home import Home
 from sweepflow.store.records import Mirror
 
 _log = logging.getLogger("sweepflow.dispatcher")
-_WATCH_SECONDS = 0.003
+_WATCH_SECONDS = 0.1
 _BEAT_SECONDS = 1.0
 # How long before a GPU is expected free its next task is started, and how far past that we keep hoping.
 _LEAD_HOURS = 5 / 3600
@@ -47,11 +49,10 @@ class Decider:
         self._grants: Grants | None = None
         self._unscheduled: dict[str, float] = {}
         self._recovering: dict[str, threading.Thread] = {}
-        self._linked = time.monotonic()
 
     def serve(self) -> None:
         """Decide the moment that a job ends, without waiting for the database."""
-        beaten = 0.0
+        beaten, bell = 0.0, Bell()
         while True:
             if any(live.campaign.records.has_news() for live in self._lives):
                 self._decide_quietly()
@@ -59,7 +60,9 @@ class Decider:
                 beaten = time.monotonic()
                 with suppress(OSError):
                     self._desk.beat()
-            time.sleep(_WATCH_SECONDS if self._lives else 0.1)
+            for live in self._lives:
+                bell.on_append(journal_of(live.campaign.experiment.path))
+            bell.wait(_WATCH_SECONDS)
 
     def decide_on(self, lives: list[Live]) -> dict[tuple[str, str], Decision]:
         """With fresh news from Airflow. Keyed by experiment and run."""
@@ -77,8 +80,8 @@ class Decider:
                 self._publish(replace(self._grants, staged=staged))
         return {(b.campaign.plan.name, b.facts.run.id): self._decision(b, grants, staged) for b in boards}
 
-    def await_change(self, seconds: float) -> None:
-        self._changed.wait(seconds)
+    def await_change(self, seconds: float) -> bool:
+        return self._changed.wait(seconds)
 
     def _decide_quietly(self) -> None:
         try:

@@ -29,6 +29,8 @@ from sweepflow.store.records import AIRFLOW_RETRIES, Ending, Mirror, Run, Task
 _log = logging.getLogger("sweepflow.dispatcher")
 _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.1, 0.3
 _CATALOG_SECONDS = 1.0
+# When a job has ended, the next one's start gets the CPU first.
+_HAND_OVER_SECONDS = 0.02
 # On a large plan, rest this many times as long as a round took.
 _REST_FACTOR = 4
 
@@ -51,7 +53,8 @@ class Link:
             except (DBAPIError, OSError, SweepflowError) as error:
                 self._complain(error)
             time.sleep((time.thread_time() - began) * _REST_FACTOR)
-            self._decider.await_change(_POLL_SECONDS if self._lives else _IDLE_POLL_SECONDS)
+            if self._decider.await_change(_POLL_SECONDS if self._lives else _IDLE_POLL_SECONDS):
+                time.sleep(_HAND_OVER_SECONDS)
 
     def _round(self) -> None:
         housekeeping = time.monotonic() - self._catalog_read > _CATALOG_SECONDS
