@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.bench import Bench
+from tests.support.lab import Lab
+
+
+def needs(program):
+    """In CI everything is installed, so there a missing program is a failure."""
+    path = shutil.which(program)
+    if path is None and os.environ.get("CI"):
+        pytest.fail(f"{program} is not installed")
+    return path or pytest.skip(f"{program} is not installed")
+
+
+@pytest.fixture(scope="session", name="needs")
+def needs_fixture():
+    return needs
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """A home with no Airflow running. This process has its settings too."""
+    lab = Lab(tmp_path)
+    for name in [name for name in os.environ if name.startswith("SWEEPFLOW_")]:
+        monkeypatch.delenv(name)
+    for name, value in lab.env.items():
+        monkeypatch.setenv(name, value)
+    return lab
+
+
+@pytest.fixture
+def bench(lab):
+    bench = Bench(lab)
+    yield bench
+    bench.study.let_end()
+
+
+@pytest.fixture(scope="module")
+def airflow(request, tmp_path_factory):
+    """A real Airflow on four virtual GPUs, shared by a module's tests. The module's ENV adds settings."""
+    lab = Lab(tmp_path_factory.mktemp("airflow"), **getattr(request.module, "ENV", {}))
+    try:
+        lab.cli("up")
+        yield lab
+    finally:
+        lab.close()
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    folder, source = tmp_path_factory.mktemp("nvml"), Path(__file__).parent / "support/nvml.c"
+    subprocess.run([needs("cc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    return folder
+
+
+@pytest.fixture
+def fake_gpus(lab, nvml_library, monkeypatch):
+    """Sets what the stand-in driver reports, to processes started from now on. See support/nvml.c."""
+    file = lab.root / "gpus.txt"
+    settings = {"LD_LIBRARY_PATH": str(nvml_library), "FAKE_NVML": str(file), "SWEEPFLOW_GPUS": "auto"}
+    lab.env |= settings
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+
+    def report(*rows):
+        draft = file.with_suffix(".new")
+        draft.write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+        draft.replace(file)
+
+    return report
+
+
+@pytest.fixture
+def small_disk():
+    """Mounts a real file system of 4 MB on a folder."""
+    mounted = []
+
+    def mount(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder], capture_output=True).returncode:
+            pytest.skip("a small disk cannot be mounted here")
+        mounted.append(folder)
+
+    yield mount
+    for folder in mounted:
+        subprocess.run(["umount", "--lazy", folder], check=True)
