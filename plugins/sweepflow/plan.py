@@ -86,6 +86,8 @@ class Job:
     late: str | None = None
     # Whether it asks for less memory on a later attempt, by using `attempt` or `job.oom_count`.
     adapts: bool = False
+    # The file in its folder that `report` reads; None for metrics.json or trainer_state.json.
+    metrics: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +130,9 @@ class Plan:
     failure_streak: int = 3
     # No job starts while the home's disk has less than this free.
     min_free_bytes: int = 1_000_000_000
+    # For `report`: the axes that only repeat a setting, and metric -> "min" or "max", the deciding one first.
+    repeats: tuple[str, ...] = ("seed",)
+    goals: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[Problem, ...] = ()
 
     @cached_property

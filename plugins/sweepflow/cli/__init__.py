@@ -7,28 +7,14 @@ from typing import Annotated
 import typer
 
 from sweepflow import __version__
-from sweepflow.cli import controls, planning, running, services, watching
+from sweepflow.cli import controls, forecasting, planning, running, services, watching
 from sweepflow.errors import ServiceError, SweepflowError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for _command in (
-    planning.check,
-    planning.plan,
-    planning.simulate,
-    running.run,
-    watching.status,
-    watching.logs,
-    controls.hold,
-    controls.release,
-    controls.retry,
-    controls.cancel,
-    controls.gc,
-    services.up,
-    services.down,
-    services.env,
-):
-    app.command()(_command)
+for _module in (planning, forecasting, running, watching, controls, services):
+    for _command in _module.COMMANDS:
+        app.command(_command.__name__.rstrip("_"))(_command)
 
 
 @app.callback(invoke_without_command=True)

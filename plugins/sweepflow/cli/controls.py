@@ -157,3 +157,6 @@ def _report(verb: str, acted_on: list[Job], chosen: list[Job], why_not: str) -> 
         say(f"{verb} {count(len(acted_on), 'job')}: {some([job.id for job in acted_on], 8)}")
     if len(acted_on) < len(chosen):
         say(f"Left alone: {count(len(chosen) - len(acted_on), 'job')}, {why_not}")
+
+
+COMMANDS = (hold, release, retry, cancel, gc)

@@ -1,23 +1,21 @@
-"""`check`, `plan` and `simulate`: looking at an experiment without running it."""
+"""`check` and `plan`: looking at an experiment without running it."""
 
 import os
-import shutil
-import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Option
 
-from sweepflow.cli.options import Args, File, Json, QueueOrder, Sets, Variant, order_of, source_of
-from sweepflow.cli.output import aside, gpu_list, print_json, print_table, warn
+from sweepflow.cli.loading import load_plan
+from sweepflow.cli.options import Args, File, Json, Sets, Variant, source_of
+from sweepflow.cli.output import gpu_list, print_json, print_table
 from sweepflow.errors import Problem, SpecError
 from sweepflow.plan import Job, Plan, Source
 from sweepflow.store.home import Home
-from sweepflow.words import clock, count, some, span
+from sweepflow.words import count, some, span
 
 if TYPE_CHECKING:
     from sweepflow.campaign.freshness import Prospect
-    from sweepflow.results.forecast import Schedule
 
 
 def check(file: File, variant: Variant = None, sets: Sets = None, args: Args = None) -> None:
@@ -25,10 +23,10 @@ def check(file: File, variant: Variant = None, sets: Sets = None, args: Args = N
     from sweepflow.catalog.refresh import name_clash
 
     source = source_of(file, variant, sets, args)
-    plans, problems = [_load(source)], dict[Problem, None]()
+    plans, problems = [load_plan(source)], dict[Problem, None]()
     for name in () if variant else plans[0].variants:
         try:
-            plans.append(_load(Source(source.path, name, source.sets, source.args), quietly=True))
+            plans.append(load_plan(Source(source.path, name, source.sets, source.args), quietly=True))
         except SpecError as error:
             problems |= dict.fromkeys(error.problems)
     if clash := name_clash(Home.current(), plans[0]):
@@ -52,7 +50,7 @@ def plan(
     from sweepflow.store.experiment import Experiment
     from sweepflow.store.records import Record
 
-    compiled = _load(source_of(file, variant, sets, args))
+    compiled = load_plan(source_of(file, variant, sets, args))
     experiment = Experiment(Home.current(), compiled.name)
     has_history = experiment.path.exists() and any(job.estimate is None for job in compiled.jobs)
     hours = expected_hours(
@@ -69,52 +67,6 @@ def plan(
     changes = [{"id": job, "change": each.kind, "reason": each.reason} for job, each in prospects.items()]
     removed = [{"id": job, "change": "removed", "reason": ""} for job in gone]
     return print_json(_plan_json(compiled, hours) | {"diff": changes + removed})
-
-
-def simulate(
-    file: File,
-    variant: Variant = None,
-    sets: Sets = None,
-    args: Args = None,
-    gpus: Annotated[int | None, Option(min=1, max=4096, metavar="N", help="As if there were N GPUs.")] = None,
-    order: QueueOrder = None,
-    assume_files: Annotated[bool, Option("--assume-files", help="Take files from outside as there.")] = False,
-    from_scratch: Annotated[bool, Option("--from-scratch", help="Ignore a run in progress.")] = False,
-    remaining: Annotated[bool, Option("--remaining", help="Leave out the jobs that are done.")] = False,
-    plot: Annotated[bool, Option("--plot", help="Draw a Gantt chart, one row for each GPU.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Forecast the schedule, the finish time and the first look, with the policy that real runs use."""
-    from sweepflow.cli.target import machine_here
-    from sweepflow.results.forecast import WhatIf, forecast
-    from sweepflow.results.gantt import gantt
-
-    home, compiled = Home.current(), _load(source_of(file, variant, sets, args))
-    what_if = WhatIf(
-        gpus,
-        order_of(order),
-        assume_files,
-        "scratch" if from_scratch else "remaining" if remaining else "present",
-    )
-    schedule = forecast(home, compiled, machine_here(home), what_if)
-    for note in schedule.notes:
-        aside(note)
-    chart = "\n".join(gantt(schedule, shutil.get_terminal_size((120, 24)).columns)) if plot else ""
-    if as_json:
-        print_json(_schedule_json(schedule))
-        if chart:
-            aside(chart)
-    else:
-        _print_schedule(schedule, chart)
-    raise Exit(1 if schedule.blocked else 0)
-
-
-def _load(source: Source, *, quietly: bool = False) -> Plan:
-    from sweepflow.spec import load
-
-    compiled = load(source, Home.current().runs)
-    warn(() if quietly else compiled.warnings)
-    return compiled
 
 
 def _deps(job: Job) -> list[str]:
@@ -188,34 +140,4 @@ def _print_diff(prospects: "Mapping[str, Prospect]", gone: list[str]) -> None:
     )
 
 
-def _schedule_json(schedule: "Schedule") -> dict[str, object]:
-    return {
-        "makespan_hours": schedule.makespan,
-        "lower_bound_hours": schedule.lower_bound,
-        "first_look_hours": schedule.first_look,
-        "jobs": [
-            {"id": slot.key, "start": slot.start, "end": slot.end, "gpus": slot.gpus}
-            for slot in schedule.slots
-        ],
-        "blocked": [{"id": job, "reason": reason} for job, reason in schedule.blocked.items()],
-    }
-
-
-def _print_schedule(schedule: "Schedule", chart: str) -> None:
-    def when(hours: float) -> str:
-        return f"{span(hours * 3600)} ({clock(now + hours * schedule.seconds_per_hour, now)})"
-
-    now = time.time()
-    if chart:
-        print(chart)
-    else:
-        rows = ((s.key, f"{s.start:.2f}", f"{s.end:.2f}", gpu_list(s.gpus)) for s in schedule.slots)
-        print_table(("job", "start h", "end h", "GPUs"), rows, right=(1, 2))
-    ratio = f", so {schedule.makespan / schedule.lower_bound:.3f} × that" if schedule.lower_bound else ""
-    print(f"\nOn {count(len(schedule.gpus), 'GPU')} it ends in {when(schedule.makespan)}.")
-    print(f"The lower bound is {span(schedule.lower_bound * 3600)}{ratio}.")
-    if schedule.first_look is not None:
-        print(f"The first look comes in {when(schedule.first_look)}.")
-    if schedule.blocked:
-        print(f"\n{count(len(schedule.blocked), 'job')} would never start:")
-        print_table(("job", "why"), schedule.blocked.items())
+COMMANDS = (check, plan)

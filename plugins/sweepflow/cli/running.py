@@ -97,3 +97,6 @@ def _settle_stale(prospects: "Mapping[str, Prospect]", request: "Request") -> "R
         request = replace(request, stale="rerun" if typer.confirm(f"Run again {summary}?") else "keep")
     aside(f"{'Keeping' if request.stale == 'keep' else 'Running again'} {summary}.")
     return request
+
+
+COMMANDS = (run,)

@@ -66,3 +66,6 @@ def env() -> None:
     for name, value in settings.exports(services.home).items():
         print(f"export {name}={shlex.quote(value)}")
     print(f'export PATH={shlex.quote(str(shims(services.home)))}:"$PATH"')
+
+
+COMMANDS = (up, down, env)

@@ -143,3 +143,6 @@ def _copy(log: Path, start: int) -> int:
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
         return file.tell()
+
+
+COMMANDS = (status, logs)
