@@ -23,13 +23,13 @@ install: .venv/.installed
 # The quickstart trains on the CPU, so the demo leaves any real GPUs alone.
 demo: install
 	SWEEPFLOW_GPUS=$${SWEEPFLOW_GPUS:-virtual:8} $(BIN)/sweepflow run include/experiments/quickstart.yaml
-	@$(BIN)/sweepflow logs quickstart summary
+	@$(BIN)/sweepflow report quickstart
 
 up down: install
 	@$(BIN)/sweepflow $@
 
 test: .venv/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from sweepflow.spec.jobs import Finisher
 from sweepflow.spec.links import Linker
 from sweepflow.spec.matrix import Expansion
 from sweepflow.spec.points import Point
-from sweepflow.spec.problems import Abandoned, Mistake, Problems, TooLarge
+from sweepflow.spec.problems import Abandoned, Mistake, Problems, TooLarge, suggest
 from sweepflow.spec.scope import Params, Scope
 from sweepflow.spec.template import compile_value
 from sweepflow.spec.values import Map, Place, Written, is_unset, place_of, plain, shown
@@ -44,6 +44,7 @@ class Compiler:
         form_params = tuple(param for param in self._values if param not in self._params.read)
         jobs = graph.with_producers(list(map(finisher.finish, drafts, shapes)), root)
         self._check_cycles(jobs, drafts)
+        report = self._report(jobs)
         return Plan(
             name=name,
             source=self._source,
@@ -58,6 +59,7 @@ class Compiler:
             min_free_bytes=queue.pop("min_free_disk"),
             warnings=self._problems.warnings,
             **queue,
+            **report,
         )
 
     def _constants(self, key: str) -> dict[str, Any]:
@@ -111,6 +113,16 @@ class Compiler:
             with self._problems.at(place_of(written, i, place) if isinstance(written, list) else place):
                 found.append(convert.named("notify", settings.notify, item))
         return tuple(found)
+
+    def _report(self, jobs: list[Job]) -> dict[str, Any]:
+        report: dict[str, Any] = self._converted("report", settings.report, {})
+        for name in report.get("repeats", ()):
+            # A variant may have dropped the axis, so this is no error.
+            if jobs and not any(name in job.axes for job in jobs):
+                fix = suggest(name, dict.fromkeys(axis for job in jobs for axis in job.axes))
+                message = f"'repeats' names {shown(name)}, which is no job's axis"
+                self._problems.warn(self._top.places["report"], message, fix)
+        return report
 
     def _entries(self) -> list[Entry]:
         entries = list(Entries(self._top, self._lets, self._problems))
@@ -179,6 +191,8 @@ class Compiler:
                 return False
         chosen = found["id"]
         draft.id = ids.fitted(chosen) if chosen else ids.default(entry.name, draft.point, found["baseline"])
+        with self._problems.at(entry.places.get("id", entry.place)):
+            ids.refuse_taken(draft.id)
         return True
 
     def _separate(self, drafts: list[Draft]) -> None:

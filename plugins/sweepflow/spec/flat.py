@@ -126,6 +126,7 @@ class FlatPlan:
         if mapping.get("id") is None:
             raise Mistake("this job has no 'id'", 'add "id": "NAME"')
         job_id: str = convert.named("id", convert.text, mapping["id"])
+        ids.refuse_taken(job_id)
         if other := taken.get(job_id.lower()):
             line = self._written[other].place.line
             message = f"the id '{job_id}' is taken by '{other}', on line {line}"

@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from sweepflow.plan import VERDICT
 from sweepflow.spec.points import Point, identity
+from sweepflow.spec.problems import Mistake
 from sweepflow.spec.values import as_text, is_number
 
 LONGEST = 200
@@ -17,6 +19,11 @@ _HASH_LENGTH = 8
 
 def is_valid(name: str) -> bool:
     return _VALID(name) is not None
+
+
+def refuse_taken(job_id: str) -> None:
+    if job_id == VERDICT:
+        raise Mistake(f"the id '{VERDICT}' belongs to the task that ends every run", "choose another")
 
 
 def fitted(name: str) -> str:

@@ -31,6 +31,7 @@ JOB_VALUES = {
     "timeout": Key(convert.positive_seconds, shapes=False),
     "grace": Key(convert.seconds, 30.0, shapes=False),
     "stall": Key(convert.positive_seconds, shapes=False),
+    "metrics": Key(convert.text, shapes=False),
 }
 # These say how the job is made, and are not kept in it.
 JOB_FORMS = {
@@ -57,7 +58,7 @@ TOP_VALUES = {
 }
 TOP = (
     *("name", "jobs", "params", "vars", "let", "env", "defaults", "variants", "extends"),
-    *("reservations", "snapshot", "notify"),
+    *("reservations", "snapshot", "notify", "report"),
     *TOP_VALUES,
 )
 

@@ -11,6 +11,7 @@ from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.values import Place, as_text, is_unset, plain, shown
 
 _POOLS = ("gpu", "cpu", "waiting", "staging", "default_pool")
+_GOAL = convert.choice("min", "max", "minimize", "maximize")
 _EVENT: Callable[[Any], Any] = convert.choice(*get_args(Event))
 
 
@@ -84,6 +85,22 @@ def snapshot(value: Any, folder: Path) -> Snapshot | None:
     if "max_size" not in given:
         return Snapshot(root)
     return Snapshot(root, convert.named("max_size", convert.size, given["max_size"]))
+
+
+def report(value: Any) -> dict[str, Any]:
+    """The fields of the plan that the mapping sets."""
+    given = convert.fields(convert.mapping(value), ("repeats", "goals"))
+    if "repeats" in given:
+        given["repeats"] = tuple(
+            convert.named("repeats", convert.text, a) for a in convert.flat(given["repeats"])
+        )
+    goals = convert.named("goals", convert.mapping, given.get("goals", {}))
+    given["goals"] = {
+        str(as_text(metric)): convert.named(as_text(metric), _GOAL, goal)[:3]
+        for metric, goal in goals.items()
+        if not is_unset(goal)
+    }
+    return given
 
 
 def notify(value: Any) -> Notify:
