@@ -43,9 +43,9 @@ def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
             process.send_signal(number)
 
 
-def end(find: Callable[[], list[psutil.Process]], grace: float) -> None:
-    """SIGTERM, then after `grace` seconds SIGKILL until `find` comes back empty."""
-    found, deadline = find(), time.monotonic() + grace
+def end(found: list[psutil.Process], find: Callable[[], list[psutil.Process]], grace: float) -> None:
+    """SIGTERM to `found`, then after `grace` seconds SIGKILL until `find` comes back empty."""
+    deadline = time.monotonic() + grace
     send(found, signal.SIGTERM)
     while found:
         time.sleep(0.05)

@@ -162,11 +162,12 @@ class Services:
         def find() -> list[psutil.Process]:
             return carrying(SERVICE_VARIABLE, self._mark(name), with_children=False)
 
+        found = find()
         if name == "scheduler":
             # Frozen first, so that none of them lives to report the death of another as a failure.
-            send(found := find(), signal.SIGSTOP)
+            send(found, signal.SIGSTOP)
             send(found, signal.SIGKILL)
-        end(find, grace=3)
+        end(found, find, grace=3)
 
     def _is_alive(self, name: str) -> bool:
         return self._process(name, mark=name) is not None

@@ -15,7 +15,7 @@ from sweepflow.guard.causes import Failure
 from sweepflow.guard.order import Order
 from sweepflow.guard.output import Log
 from sweepflow.guard.provenance import Meter, Provenance
-from sweepflow.guard.tree import Signals, Tree
+from sweepflow.guard.tree import Signals, Tree, witnessed
 from sweepflow.guard.verdict import conclude
 from sweepflow.guard.workplace import prepare_folder
 from sweepflow.store.checkpoints import newest_checkpoint
@@ -100,6 +100,8 @@ class Guard:
             raise SweepflowError(f"its `cwd`, {self._cwd}, is not a folder")
         kills = causes.kernel_kills()
         command = [*_BASH, str(script)] if self._real else ["sleep", f"{self._order.rehearsal:.3f}"]
+        if self._real:
+            command = witnessed(command, self._folder.exit_status(self._attempt.number))
         tree = self._start(command, self._cwd)
         provenance = self._provenance()
         self._save(provenance)

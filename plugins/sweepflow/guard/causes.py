@@ -45,8 +45,9 @@ class Failure:
 
 def diagnose(status: int, log: Sequence[str], *, kernel_killed: bool) -> Failure:
     """`kernel_killed`: whether Linux killed some process for memory while the attempt ran."""
-    ending = f"exit status {status}" if status >= 0 else f"signal {signal.strsignal(-status) or -status}"
-    by_sigkill = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    number = -status if status < 0 else status - 128
+    ending = f"exit status {128 + number}" + (f" ({signal.strsignal(number)})" if 0 < number < 32 else "")
+    by_sigkill = number == signal.SIGKILL
     if kernel_killed and (by_sigkill or any("Killed" in line or "SIGKILL" in line for line in log[-40:])):
         return Failure(HOST_MEMORY, ending, last_of(log))
     for cause, sign in _SIGNS.items():

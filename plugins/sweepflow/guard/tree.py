@@ -20,6 +20,14 @@ _TICK_SECONDS = 0.1
 _LINGER_SECONDS = 2.0
 
 
+def witnessed(command: Sequence[str], note: Path) -> list[str]:
+    """The command under a shell that notes its exit status, for a job that ends after its guard was killed.
+
+    A SIGTERM ends this shell before it writes, so a job that was stopped is never taken for finished.
+    """
+    return ["bash", "-c", '"$@"; status=$?; echo $status 2> /dev/null > "$0"; exit $status', str(note), *command]
+
+
 class Signals:
     """A signal to the guard itself, as at a shutdown, interrupts the job. It never ends the guard."""
 

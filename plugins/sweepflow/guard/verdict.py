@@ -13,6 +13,8 @@ from sweepflow.guard.order import Order
 from sweepflow.plan import Job
 from sweepflow.store.files import is_disk_full, try_lock
 from sweepflow.store.folder import JobFolder
+from sweepflow.store.outputs import lack
+from sweepflow.store.paths import expand
 from sweepflow.store.records import Attempt, Controls, Record, Stop, Streak
 
 
@@ -38,9 +40,11 @@ def recover(folder: JobFolder, job: Job) -> None:
         record = folder.record()
         if record.running:
             attempt = record.attempts[-1]
-            end(lambda: processes_of(attempt.token), job.grace)
+            left = processes_of(attempt.token)
+            finished = _finished_unwatched(folder, job, attempt)
+            end(left, lambda: processes_of(attempt.token), job.grace)
             attempt = replace(attempt, ended=_last_seen(folder, attempt), detail="its guard was lost")
-            stop = folder.stop_asked(attempt) or "interrupted"
+            stop = folder.stop_asked(attempt) or (None if finished else "interrupted")
             _record(folder, record, _judged(job, record, attempt, stop, None))
     finally:
         os.close(lock)
@@ -122,8 +126,20 @@ def _count_streak(order: Order, attempt: Attempt) -> None:
         order.store.change_controls(order.run_id, change)
 
 
+def _finished_unwatched(folder: JobFolder, job: Job, attempt: Attempt) -> bool:
+    """Whether it ended well with no guard to see it. Checks that only a guard can make leave that open."""
+    note = folder.exit_status(attempt.number)
+    if not note.exists() or note.read_text() != "0\n" or attempt.fingerprint != job.fingerprint:
+        return False
+    return not any(
+        output.kind == "command"
+        or output.optional
+        or lack(output, expand(output.value, {**os.environ, **attempt.variables}), folder.path)
+        for output in job.outputs
+    )
+
+
 def _last_seen(folder: JobFolder, attempt: Attempt) -> float:
     """After a reboot the present says nothing of when the job ended."""
-    with suppress(FileNotFoundError):
-        return max(attempt.started, folder.log(attempt.number).stat().st_mtime)
-    return attempt.started
+    traces = (folder.log(attempt.number), folder.exit_status(attempt.number))
+    return max([attempt.started, *(trace.stat().st_mtime for trace in traces if trace.exists())])

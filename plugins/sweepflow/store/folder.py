@@ -56,6 +56,9 @@ class JobFolder:
     def provenance(self, attempt: int) -> Path:
         return self._of(attempt, "json")
 
+    def exit_status(self, attempt: int) -> Path:
+        return self._of(attempt, "exit")
+
     def diff(self, attempt: int) -> Path:
         return self._of(attempt, "diff")
 
