@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from sweepflow.cli.options import AnyExp, Exp, Json, Real, Variant
 from sweepflow.cli.output import aside, gpu_list, print_json, print_table
+from sweepflow.cli.reporting import report
 from sweepflow.errors import UsageError
 from sweepflow.store.home import Home
 from sweepflow.words import clock, some
@@ -145,4 +146,4 @@ def _copy(log: Path, start: int) -> int:
         return file.tell()
 
 
-COMMANDS = (status, logs)
+COMMANDS = (status, logs, report)

@@ -84,6 +84,12 @@ def status_of(home: Home, listing: Listing, machine: Machine, run: Run | None) -
     )
 
 
+def job_statuses(board: Board) -> list[JobStatus]:
+    """Without the forecast, for those who ask only how each job stands."""
+    outlook = _Outlook(time.time())
+    return [_job_status(job, board, outlook, active=False) for job in board.campaign.jobs]
+
+
 def tally(states: Iterable[str]) -> str:
     counts = Counter(states)
     return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state]) or "no jobs"

@@ -1,0 +1,1 @@
+"""`report`: results by axis, and the forms in which they are printed."""

@@ -1,0 +1,61 @@
+"""Each job's metrics, or the reason why they do not count."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from sweepflow.campaign.board import Board
+from sweepflow.plan import Job
+from sweepflow.results.metrics import Readings, Unreadable, metrics_files, read_metrics
+from sweepflow.results.report.model import Result
+from sweepflow.results.status import JobStatus, job_statuses
+
+
+def gather(board: Board) -> dict[str, list[Result]]:
+    """By entry. One that gives no sign of having metrics, such as a download, brings only its failures."""
+    entries: dict[str, list[Result]] = {}
+    measured = set()
+    for job, status in zip(board.campaign.plan.jobs, job_statuses(board), strict=False):
+        files, entry = metrics_files(job, Path(status.dir)), entry_of(job)
+        entries.setdefault(entry, []).append(_result(job, status, files))
+        if files or _promises_metrics(job):
+            measured.add(entry)
+    measured = measured or {entry for entry, results in entries.items() if results[0].job.axes}
+    return {entry: results if entry in measured else _failed(results) for entry, results in entries.items()}
+
+
+def entry_of(job: Job) -> str:
+    """A flat plan has no entries, so there jobs with the same axes make one."""
+    return " × ".join(job.labels) if job.labels and job.name == job.id else job.name
+
+
+def _failed(results: Iterable[Result]) -> list[Result]:
+    return [result for result in results if result.kind == "failed"]
+
+
+def _promises_metrics(job: Job) -> bool:
+    declared = (output.kind == "trainer_state" or output.value == "metrics.json" for output in job.outputs)
+    return bool(job.metrics) or any(declared)
+
+
+def _result(job: Job, status: JobStatus, files: list[Path]) -> Result:
+    state, folder = status.state, Path(status.dir)
+    if state == "failed":
+        return Result(job, "failed", state, status.reason)
+    if state == "stale":
+        return Result(job, "stale", state, status.reason)
+    if state == "running" and files:
+        with suppress(Unreadable):
+            curves = read_metrics(files, folder, growing=True).curves
+            return Result(job, "missing", state, state, Readings(curves=curves))
+    if state != "done":
+        return Result(job, "missing", state, "not run yet" if state == "waiting" else state)
+    if not files:
+        return Result(job, "missing", state, f"it wrote no {job.metrics or 'metrics.json'}")
+    try:
+        readings = read_metrics(files, folder)
+    except Unreadable as error:
+        return Result(job, "missing", state, error.message)
+    if not readings.final:
+        return Result(job, "missing", state, f"{files[0].name} holds no metric")
+    return Result(job, "done", state, readings=readings)

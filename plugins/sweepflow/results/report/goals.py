@@ -1,0 +1,57 @@
+"""Which way is better for each metric."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+
+from sweepflow.errors import UsageError
+from sweepflow.words import some
+
+# Whole words of a metric's name. One that has words of both kinds is left undecided.
+_WORDS = {
+    "max": re.compile(
+        r"acc|accuracy|f1|auc|auroc|bleu|rouge\w*|reward|precision|recall|m?iou|psnr|ssim|ndcg"
+    ),
+    "min": re.compile(r"loss|error|err|perplexity|ppl|nll|r?mse|mae|wer|cer|fid"),
+}
+_HELD_OUT = {"test", "eval", "val", "valid", "validation", "dev"}
+
+
+def parse_asked(terms: Iterable[str], known: Collection[str]) -> dict[str, str | None]:
+    """`known` is empty before the first result, when no name can be called wrong."""
+    asked: dict[str, str | None] = {}
+    for term in terms:
+        name, _, goal = term.rpartition(":")
+        if goal not in _WORDS or not name:
+            name, goal = term, ""
+        if known and name not in known:
+            near = get_close_matches(name, known, 1)
+            fix = f"did you mean {near[0]}?" if near else f"the metrics are: {some(list(known), 12)}"
+            raise UsageError(f"no job has a metric {name}", fix)
+        asked[name] = goal or None
+    return asked
+
+
+def goals_for(
+    metrics: Sequence[str], declared: Mapping[str, str], asked: Mapping[str, str | None]
+) -> dict[str, str]:
+    """The deciding one first: what was asked, then what the file says, then what the names suggest."""
+    order = [*asked, *declared, *sorted(metrics, key=_standing)]
+    goals = {name: asked.get(name) or declared.get(name) or _usual(name) for name in order if name in metrics}
+    if goals and next(iter(goals.values())) is None:
+        return {}
+    return {name: goal for name, goal in goals.items() if goal}
+
+
+def _words(name: str) -> list[str]:
+    return re.split(r"[\W_]+", name.lower())
+
+
+def _usual(name: str) -> str | None:
+    goals = [goal for goal, words in _WORDS.items() if any(map(words.fullmatch, _words(name)))]
+    return goals[0] if len(goals) == 1 and "std" not in _words(name) else None
+
+
+def _standing(name: str) -> tuple[bool, bool, bool, bool]:
+    words, goal = _words(name), _usual(name)
+    return goal is None, _HELD_OUT.isdisjoint(words), "train" in words, goal != "max"

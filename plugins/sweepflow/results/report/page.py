@@ -1,0 +1,33 @@
+"""A report as HTML that needs no other file and runs no script."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+
+from sweepflow.results.report import cells, charts
+from sweepflow.results.report.model import Report
+
+STYLES = Path(__file__).with_name("templates")
+
+
+def as_html(report: Report) -> str:
+    return _template("page.html").render(report=report)
+
+
+def as_fragment(report: Report) -> str:
+    """For a page that has report.css already."""
+    return _template("results.html").render(report=report)
+
+
+@cache
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=FileSystemLoader(STYLES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(cells=cells, charts=charts, zip=zip)
+    return environment.get_template(name)
