@@ -21,8 +21,9 @@ class Listing:
     chosen: bool = False
     # False once its file is gone: Airflow no longer shows it, and `status` still does.
     shown: bool = True
-    # Why the file as it is now gives no plan, and the hash of the texts that gave this error.
+    # Why the file as it is now gives no plan, and the files that gave this error, with their hash.
     error: str = ""
+    error_files: tuple[str, ...] = ()
     error_of: str = ""
     # Jobs whose entries were removed while they ran. Airflow kills a task that leaves its DAG.
     retired: tuple[Job, ...] = ()

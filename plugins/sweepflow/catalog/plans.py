@@ -20,6 +20,9 @@ from sweepflow.plan import Job, Plan, Source
 from sweepflow.store.files import FORMAT, read_record, write_record, write_text
 from sweepflow.store.home import Home
 
+# Stands for a file that could not be read. No file's bytes read as this.
+ABSENT = "∅"
+
 
 @dataclass(frozen=True)
 class Texts:
@@ -106,6 +109,7 @@ def compile_plan(
 
     def read(path: Path) -> bytes:
         if str(path) not in files:
+            files[str(path)] = ABSENT
             files[str(path)] = read_text(path)
         return files[str(path)].encode("latin-1")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sweepflow.catalog.listing import Listing, experiment_folders, listing_of, listings, save_listing
-from sweepflow.catalog.plans import Stored, Texts, compile_plan, read_text
+from sweepflow.catalog.plans import ABSENT, Stored, Texts, compile_plan, read_text
 from sweepflow.errors import Problem, SpecError
 from sweepflow.plan import Job, Plan, Source
 from sweepflow.store.activity import is_active
@@ -105,7 +105,11 @@ class Catalog:
 
     def _list(self, source: Source, known: dict[str, Listing]) -> tuple[Listing | None, str]:
         texts, error = self._refused.get(source, (None, ""))
-        if texts and _now(texts) == texts and (error or all(map(self._is_there, known.values()))):
+        if (
+            texts
+            and _now(source, texts.files) == texts
+            and (error or all(map(self._is_there, known.values())))
+        ):
             return None, error
         files: dict[str, str] = {}
         try:
@@ -127,40 +131,39 @@ class Catalog:
         """The listing after any edit of its own files."""
         if not listing.shown:
             return listing
-        stored = listing.stored(self.home)
-        active = is_active(Experiment(self.home, listing.name))
-        was = stored.texts() if stored.exists() else None
-        if was:
-            now = _now(was)
-            if now.key(self.home) == listing.plan:
-                retired = listing.retired if active else _running(self.home, listing.name, listing.retired)
-                return self._note(listing, replace(listing, error="", error_of="", retired=retired))
-            if now.key(self.home) == listing.error_of and (active or self._is_there(listing)):
-                return listing
-            if active and _resting(was, now):
-                return listing
-            if active and (cut := _cut_in_mid_line(was, now)):
-                error = f"{cut}: it ends in the middle of a line, as if half saved\n  fix: save it again"
-                return self._note(listing, replace(listing, error=error))
-        return self._recompile(listing, was, active)
+        stored, active = listing.stored(self.home), is_active(Experiment(self.home, listing.name))
+        if not stored.exists():
+            return self._recompile(listing, active)
+        was = stored.texts()
+        now = _now(was.source, was.files)
+        if now.key(self.home) == listing.plan:
+            retired = listing.retired if active else _running(self.home, listing.name, listing.retired)
+            return self._note(listing, replace(_with_error(listing, ""), retired=retired))
+        known_error = _now(was.source, listing.error_files).key(self.home) == listing.error_of
+        if (known_error and (active or self._is_there(listing))) or (active and _resting(was, now)):
+            return listing
+        if active and (cut := _cut_in_mid_line(was, now)):
+            error = f"{cut}: it ends in the middle of a line, as if half saved\n  fix: save it again"
+            return self._note(listing, _with_error(listing, error))
+        return self._recompile(listing, active)
 
-    def _recompile(self, listing: Listing, was: Texts | None, active: bool) -> Listing:
+    def _recompile(self, listing: Listing, active: bool) -> Listing:
+        files: dict[str, str] = {}
+        texts = Texts(listing.source, files)
         try:
-            compiled = compile_source(self.home, listing.source)
+            plan = compile_plan(self.home, listing.source, files)
         except SpecError as problem:
             gone = not self._is_there(listing) or self._variant_is_gone(listing.source)
-            if was is None or (gone and not active):
+            if not listing.stored(self.home).exists() or (gone and not active):
                 return self._note(listing, replace(listing, shown=False))
-            # An error in a file that the last good plan did not read must be looked at again each time.
-            settled = all(each.file in was.files for each in problem.problems) and not gone
-            error_of = _now(was).key(self.home) if settled else ""
-            return self._note(listing, replace(listing, error=str(problem), error_of=error_of))
-        if compiled.plan.name == listing.name:
-            return _adopt(self.home, compiled, listing, chosen=listing.chosen)
+            key = "" if gone else texts.key(self.home)
+            return self._note(listing, _with_error(listing, str(problem), tuple(files), key))
+        if plan.name == listing.name:
+            return _adopt(self.home, Compiled(plan, texts), listing, chosen=listing.chosen)
         if not active:
             return self._note(listing, replace(listing, shown=False))
         error = f"{listing.source.path}: {listing.name} is running\n  fix: rename it once its run has ended"
-        return self._note(listing, replace(listing, error=error))
+        return self._note(listing, _with_error(listing, error))
 
     def _hide_leavers(self, sources: list[Source], known: Iterable[Listing]) -> None:
         """Experiments of folders that are no longer named."""
@@ -223,14 +226,16 @@ def _running(home: Home, name: str, jobs: Iterable[Job]) -> tuple[Job, ...]:
     )
 
 
-def _now(texts: Texts) -> Texts:
-    files = {}
-    for path in texts.files:
-        try:
+def _with_error(listing: Listing, error: str, files: tuple[str, ...] = (), key: str = "") -> Listing:
+    return replace(listing, error=error, error_files=files, error_of=key)
+
+
+def _now(source: Source, paths: Iterable[str]) -> Texts:
+    files = dict.fromkeys(paths, ABSENT)
+    for path in files:
+        with suppress(OSError):
             files[path] = read_text(Path(path))
-        except OSError:
-            continue
-    return Texts(texts.source, files)
+    return Texts(source, files)
 
 
 def _cut(was: Texts, now: Texts) -> Mapping[str, str]:
@@ -254,4 +259,4 @@ def _resting(was: Texts, now: Texts) -> bool:
     try:
         return any(0 <= time.time() - Path(path).stat().st_mtime < rest for path in now.files)
     except FileNotFoundError:
-        return True
+        return False
