@@ -13,6 +13,9 @@ from airflow.sdk.exceptions import (
     AirflowRescheduleException,
     AirflowSkipException,
 )
+
+# Loaded with this module in the scheduler, it need not be loaded by each worker at its first task.
+from airflow.sdk.execution_time import supervisor  # noqa: F401
 from airflow.sdk.log import mask_secret
 
 from sweepflow.airflow.notices import announce

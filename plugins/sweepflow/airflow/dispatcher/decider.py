@@ -30,6 +30,7 @@ _LEAD_HOURS = 5 / 3600
 _OVERDUE_HOURS = 15 / 3600
 # GPUs wait this long for a task that Airflow has not scheduled, and are then given to others.
 _UNSCHEDULED_SECONDS = 60.0
+_UNSCHEDULED = "Airflow has not scheduled its task"
 
 
 @dataclass(frozen=True)
@@ -68,17 +69,17 @@ class Decider:
         """With fresh news from Airflow. Keyed by experiment and run."""
         with self._thinking:
             self._lives = lives
-            boards, queue, grants = self._grant()
+            boards, queue, granted = self._grant()
             self._changed.clear()
-        for board in boards:
-            self._look_after(board)
-        if self._admits:
-            self._packer.consider(boards)
-        staged = self._next_up(queue, grants) if queue else ()
-        with self._thinking:
-            if self._grants:
-                self._publish(replace(self._grants, staged=staged))
-        return {(b.campaign.plan.name, b.facts.run.id): self._decision(b, grants, staged) for b in boards}
+            if self._admits:
+                self._packer.consider(boards)
+            staged = self._next_up(queue, granted) if queue else ()
+            self._publish(Grants(granted, staged))
+            for board in boards:
+                self._look_after(board)
+            return {
+                (b.campaign.plan.name, b.facts.run.id): self._decision(b, granted, staged) for b in boards
+            }
 
     def await_change(self, seconds: float) -> bool:
         return self._changed.wait(seconds)
@@ -102,19 +103,14 @@ class Decider:
             queue = queue_of(boards, self._machine)
             entries = tuple(self._if_startable(entry, by_name[entry.experiment]) for entry in queue.entries)
             queue = as_it_is(replace(queue, entries=entries), self._home, self._machine)
-            granted, waiting = {}, {}
+            granted = {}
             for start in decide(queue, now_hours()):
                 name, _, job = start.key.partition("/")
                 last = by_name[name].facts.record(job).last
                 granted[start.key] = Grant(start.gpus, last.token if last else "")
-                waiting[start.key] = self._unscheduled.get(start.key, time.monotonic())
-            overlong = time.monotonic() - _UNSCHEDULED_SECONDS
-            stuck = {
-                e.key: self._unscheduled[e.key]
-                for e in entries
-                if self._unscheduled.get(e.key, 1e18) < overlong
-            }
-            self._unscheduled = waiting | stuck
+            passed_over = (entry.key for entry in entries if entry.paused == _UNSCHEDULED)
+            now = time.monotonic()
+            self._unscheduled = {key: self._unscheduled.get(key, now) for key in (*granted, *passed_over)}
             self._publish(Grants(granted, self._grants.staged if self._grants else ()))
         return boards, queue, granted
 
@@ -125,7 +121,7 @@ class Decider:
             return replace(entry, paused="Airflow has not read the edit yet")
         waited = time.monotonic() - self._unscheduled.get(entry.key, time.monotonic())
         if task.state is None and waited > _UNSCHEDULED_SECONDS:
-            return replace(entry, paused="Airflow has not scheduled its task")
+            return replace(entry, paused=_UNSCHEDULED)
         return (
             entry if self._packer.is_ready(board) else replace(entry, paused="the order is being worked out")
         )
@@ -153,7 +149,7 @@ class Decider:
         running = {
             job: board.facts.record(job).attempts[-1].gpus
             for job, standing in board.standings.items()
-            if standing.state == "running" and board.facts.record(job).attempts
+            if standing.state == "running"
         }
         starting = {key.removeprefix(prefix): g.gpus for key, g in granted.items() if key.startswith(prefix)}
         coming = frozenset(key.removeprefix(prefix) for key in staged if key.startswith(prefix))

@@ -29,6 +29,8 @@ from sweepflow.store.records import AIRFLOW_RETRIES, Ending, Mirror, Run, Task
 _log = logging.getLogger("sweepflow.dispatcher")
 _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.1, 0.3
 _CATALOG_SECONDS = 1.0
+# After a lost database, `up` triggers the runs that were going again. They are not given up before.
+_RETRIGGER_SECONDS = 120.0
 # When a job has ended, the next one's start gets the CPU first.
 _HAND_OVER_SECONDS = 0.02
 # On a large plan, rest this many times as long as a round took.
@@ -44,6 +46,7 @@ class Link:
         self._catalog_read = 0.0
         self._lives: dict[str, Live] = {}
         self._complaint = ""
+        self._began = time.monotonic()
 
     def serve(self) -> None:
         while True:
@@ -141,6 +144,8 @@ class Link:
             return
         row, tasks = tables.one_run(name, run.id), tables.tasks_of(name, run.id)
         if row and row.state in ("queued", "running"):
+            return
+        if row is None and live is None and time.monotonic() - self._began < _RETRIGGER_SECONDS:
             return
         if live:
             enforce(live.campaign, tasks, live.campaign.by_id)
