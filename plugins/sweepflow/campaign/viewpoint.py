@@ -91,10 +91,10 @@ class Viewpoint:
         return not all(each.ended for each in map(self._as_airflow_has_it(unfinished), unfinished))
 
     def _as_airflow_has_it(self, jobs: Sequence[str]) -> Callable[[str], Standing]:
-        states = self._states(jobs) if jobs else {}
+        states = cache(lambda: self._states(jobs))
 
         def standing(job: str) -> Standing:
-            state, ending = states.get(job), self.facts.controls.endings.get(job)
+            state, ending = states().get(job), self.facts.controls.endings.get(job)
             if self.facts.record(job).running:
                 return Standing("running")
             if state == "failed":

@@ -87,16 +87,18 @@ class Leases:
         descriptor = _open_shared(self._folder() / f"{gpu.uuid}.lease")
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            refusal = self._objection(gpu, _note(descriptor))
+            refusal = self._objection(gpu, descriptor)
         except BlockingIOError:
             refusal = f"leased to {_note(descriptor).get('holder', 'another job')}"
         if refusal:
             os.close(descriptor)
         return refusal or descriptor
 
-    def _objection(self, gpu: Gpu, note: dict[str, str]) -> str | None:
-        if "token" in note and processes_of(note["token"]):
-            return f"held by what is left of {note.get('holder')}"
+    def _objection(self, gpu: Gpu, descriptor: int) -> str | None:
+        if note := _note(descriptor):
+            if processes_of(note.get("token", "")):
+                return f"held by what is left of {note.get('holder')}"
+            os.ftruncate(descriptor, 0)
         with suppress(FileNotFoundError):
             if time.time() - self._suspicion(gpu).stat().st_mtime < SUSPECT_SECONDS:
                 return "resting after a fault"

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from sweepflow.campaign import actions
@@ -98,7 +98,10 @@ class JobTask:
     def _report(self, job: Job, view: Viewpoint) -> Verdict | None:
         """None if the job is to start now."""
         standing, followed = view.standing, self._followed
-        last = view.facts.record(job.id).last
+        last, ending = view.facts.record(job.id).last, view.facts.controls.endings.get(job.id)
+        if ending and ending.max_tries is None and standing.ended:
+            # A cancel is acted on once. A later clear of the task runs the job.
+            actions.end(self._experiment, self._run.id, [job.id], replace(ending, max_tries=self._max_tries))
         if standing.state == "done" or (
             followed and last and last.token == followed.token and last.succeeded
         ):

@@ -25,7 +25,8 @@ def witnessed(command: Sequence[str], note: Path) -> list[str]:
 
     A SIGTERM ends this shell before it writes, so a job that was stopped is never taken for finished.
     """
-    return ["bash", "-c", '"$@"; status=$?; echo $status 2> /dev/null > "$0"; exit $status', str(note), *command]
+    script = '"$@"; status=$?; echo $status 2> /dev/null > "$0"; exit $status'
+    return ["bash", "-c", script, str(note), *command]
 
 
 class Signals:

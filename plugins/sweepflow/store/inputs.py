@@ -3,6 +3,7 @@
 import glob
 import hashlib
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from sweepflow.plan import Job
@@ -34,7 +35,7 @@ def _state(path: Path, known: InputState | None) -> InputState:
             return known
         if sum(status.st_size for _, status in files) > _MOST_BYTES_READ:
             return InputState(stamp, stamp)
-        return InputState(stamp, _digest([f"{file.name} {_content(file)}" for file, _ in files]))
+        return InputState(stamp, _content(tuple(file for file, _ in files), stamp))
     except OSError:
         return InputState("unreadable", "unreadable")
 
@@ -45,9 +46,14 @@ def _files(path: Path) -> list[Path]:
     return sorted({f for f in found if f.is_file() and not is_clutter(f) and "__pycache__" not in f.parts})
 
 
-def _content(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
+@lru_cache(maxsize=256)
+def _content(files: tuple[Path, ...], _stamp: str) -> str:
+    """Remembered, since the dispatcher asks many times a second and many jobs share an input."""
+    lines = []
+    for file in files:
+        with file.open("rb") as opened:
+            lines.append(f"{file.name} {hashlib.file_digest(opened, 'sha256').hexdigest()}")
+    return _digest(lines)
 
 
 def _digest(lines: list[str]) -> str:
