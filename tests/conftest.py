@@ -1,12 +1,20 @@
+import ctypes
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from sweepflow.gpus import nvml
 from tests.support.bench import Bench
 from tests.support.lab import Lab
+
+
+def pytest_configure():
+    # Started in the background, we ignore SIGINT, and so would the commands that tests send Ctrl-C to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def needs(program):
@@ -54,13 +62,18 @@ def airflow(request, tmp_path_factory):
 @pytest.fixture(scope="session")
 def nvml_library(tmp_path_factory):
     folder, source = tmp_path_factory.mktemp("nvml"), Path(__file__).parent / "support/nvml.c"
-    subprocess.run([needs("cc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    name = "libnvidia-ml.so.1"
+    subprocess.run(
+        [needs("cc"), "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / name, source], check=True
+    )
+    # This process read its library path long ago, but finds a library that is loaded already.
+    ctypes.CDLL(str(folder / name))
     return folder
 
 
 @pytest.fixture
 def fake_gpus(lab, nvml_library, monkeypatch):
-    """Sets what the stand-in driver reports, to processes started from now on. See support/nvml.c."""
+    """Sets what the stand-in driver reports. See support/nvml.c."""
     file = lab.root / "gpus.txt"
     settings = {"LD_LIBRARY_PATH": str(nvml_library), "FAKE_NVML": str(file), "SWEEPFLOW_GPUS": "auto"}
     lab.env |= settings
@@ -71,8 +84,10 @@ def fake_gpus(lab, nvml_library, monkeypatch):
         draft = file.with_suffix(".new")
         draft.write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
         draft.replace(file)
+        nvml._driver.cache_clear()
 
-    return report
+    yield report
+    nvml._driver.cache_clear()
 
 
 @pytest.fixture
@@ -82,7 +97,9 @@ def small_disk():
 
     def mount(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder], capture_output=True).returncode:
+        if subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder], capture_output=True
+        ).returncode:
             pytest.skip("a small disk cannot be mounted here")
         mounted.append(folder)
 

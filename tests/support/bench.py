@@ -52,7 +52,7 @@ class Bench:
         self.said.append(line)
 
     def task_states(self, jobs):
-        lasts = {job: self.study.record(job).last for job in jobs}
+        lasts = {job: self.study.store.of(self.run).folder(job).record().last for job in jobs}
         return {job: "success" if last.succeeded else "failed" for job, last in lasts.items() if last}
 
     def secret(self, name, env):

@@ -28,6 +28,10 @@ QUICK, WAIT = f"{PROBE} 0.3", f"{PROBE} wait"
 Event = namedtuple("Event", "job kind time gpus pid")
 
 
+def guard_of(job):
+    return next(each for each in job.parents() if "sweepflow.guard" in each.cmdline())
+
+
 class Lab:
     def __init__(self, root, gpus="virtual:4", **env):
         self.root, self.home, self.folder = root, Home(root / "home"), root / "experiments"
@@ -43,7 +47,11 @@ class Lab:
 
     def spawn(self, *arguments, env=None, **options):
         command = [sys.executable, "-m", "sweepflow", *map(str, arguments)]
-        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        } | options
         return subprocess.Popen(command, env=self.env | (env or {}), cwd=self.root, text=True, **options)
 
     def cli(self, *arguments, status=0, env=None):
@@ -109,7 +117,10 @@ class Study:
     def events(self, kind=None, job=None):
         file = self.probe / "events"
         rows = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
-        events = [Event(j, k, float(t), [int(g) for g in d.split(",") if g != "-"], int(p)) for j, k, t, d, p in rows]
+        events = [
+            Event(j, k, float(t), [int(g) for g in d.split(",") if g != "-"], int(p))
+            for j, k, t, d, p in rows
+        ]
         return [event for event in events if kind in (None, event.kind) and job in (None, event.job)]
 
     def starts(self):
@@ -158,7 +169,9 @@ class Study:
         return {task["task_id"]: task for task in found["task_instances"]}
 
     def task_log(self, job):
-        logs = (self.lab.home.airflow / "logs" / f"dag_id={self.name}").glob(f"*{self.run_id}/task_id={job}/*.log")
+        logs = (self.lab.home.airflow / "logs" / f"dag_id={self.name}").glob(
+            f"*{self.run_id}/task_id={job}/*.log"
+        )
         return "".join(log.read_text() for log in sorted(logs))
 
     def clear(self, *jobs):
@@ -174,4 +187,7 @@ class Study:
         for job in self.store.recorded_jobs():
             record = self.record(job)
             assert not any(processes_of(attempt.token) for attempt in record.attempts)
-            assert len(self.events("end", job)) == (record.last.outcome == "done"), (job, self.events(job=job))
+            assert len(self.events("end", job)) == (record.last.outcome == "done"), (
+                job,
+                self.events(job=job),
+            )
