@@ -44,12 +44,15 @@ class Race:
             for name in names:
                 self._prepare(name, cleanup)
             while self._waiting or self._running:
-                # Staggered, or the same jobs would start and end at the same moments in all of them.
-                if self._waiting and all(system.trial.has_begun() for system in self._running.values()):
+                if self._waiting and all(map(self._is_under_way, self._running.values())):
                     self._start(next(iter(self._waiting)))
                 for name in list(self._running):
                     self._poll(name)
                 time.sleep(POLL_SECONDS)
+
+    def _is_under_way(self, system: System) -> bool:
+        """The next starts only then, or their first short jobs would all compete for the same cores."""
+        return len(system.trial.spans()) >= len(self._plan.jobs) / 3
 
     def _prepare(self, name: str, cleanup: ExitStack) -> None:
         progress(f"{self._plan.name}: preparing {name}")

@@ -37,13 +37,10 @@ class Trial:
         end = f'echo {shlex.quote(job.id)} end "$EPOCHREALTIME" >> {stamps}'
         return f"{start}; sleep {self.seconds(job):.3f}; {end}"
 
-    def has_begun(self) -> bool:
-        return self.stamps.exists()
-
     def _lines(self) -> dict[str, list[list[str]]]:
         """For each job, the words of each line that it wrote after its id."""
         lines: dict[str, list[list[str]]] = {job.id: [] for job in self.plan.jobs}
-        for line in self.stamps.read_text().splitlines() if self.has_begun() else []:
+        for line in self.stamps.read_text().splitlines() if self.stamps.exists() else []:
             job_id, *words = line.split()
             lines[job_id].append(words)
         return lines
