@@ -1,3 +1,15 @@
 """Run a YAML experiment matrix on a shared GPU machine, as Apache Airflow DAGs."""
 
 __version__ = "0.1.0"
+__all__ = ["Study", "SweepflowError", "load"]
+
+_HOMES = {"Study": "results.notebook", "load": "results.notebook", "SweepflowError": "errors"}
+
+
+def __getattr__(name: str) -> object:
+    """Every job's guard imports this package, so its public names are imported only when they are used."""
+    from importlib import import_module
+
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

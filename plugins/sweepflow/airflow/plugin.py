@@ -1,4 +1,4 @@
-"""Starts the dispatcher beside the scheduler, and records tasks that people mark as successes."""
+"""Starts the dispatcher beside the scheduler, records tasks marked as successes, and adds the board."""
 
 import os
 import subprocess
@@ -8,6 +8,7 @@ from typing import Any
 from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
+from sweepflow.airflow import web
 from sweepflow.store.grants import Desk, Pulse, dispatcher_is_on
 from sweepflow.store.home import Home
 
@@ -44,3 +45,5 @@ class _Listener:
 class SweepflowPlugin(AirflowPlugin):
     name = "sweepflow"
     listeners = [_Listener()]  # noqa: RUF012
+    fastapi_apps = web.apps()
+    external_views = web.views()

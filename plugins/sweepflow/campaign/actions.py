@@ -2,19 +2,91 @@
 
 import os
 import time
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from sweepflow.campaign.board import Board
 from sweepflow.campaign.freshness import CHEAP_SECONDS
 from sweepflow.campaign.graph import downstream, reach, upstream
 from sweepflow.catalog.listing import Listing
-from sweepflow.plan import Job
+from sweepflow.plan import VERDICT, Job
+from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import try_lock
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.home import Home
 from sweepflow.store.records import Attempt, Controls, Ending
+from sweepflow.words import count, some
+
+Action = Literal["hold", "release", "retry", "cancel"]
+ACTIONS: tuple[Action, ...] = ("hold", "release", "retry", "cancel")
+
+_WORDS = {
+    "hold": ("Held", "running or done"),
+    "release": ("Released", "not held"),
+    "retry": ("Queued again", "not failed, cancelled or blocked"),
+    "cancel": ("Cancelled", "neither running nor queued"),
+}
+
+
+@dataclass(frozen=True)
+class Order:
+    """One action on the jobs that somebody chose. The command line and the board both give these."""
+
+    action: Action
+    board: Board
+    chosen: Sequence[Job]
+    # Those of the chosen that it applies to.
+    jobs: Sequence[Job]
+
+    @classmethod
+    def of(cls, action: Action, board: Board, chosen: Sequence[Job], *, done_too: bool = False) -> "Order":
+        return cls(action, board, chosen, list(filter(_applies(action, board, done_too), chosen)))
+
+    def carry_out(self) -> list[str]:
+        """Write the records. Returns the tasks that the caller must then clear in Airflow."""
+        experiment, run_id = self.board.facts.experiment, self.board.facts.run.id
+        ids = [job.id for job in self.jobs]
+        if self.action == "hold":
+            hold(experiment, run_id, ids)
+        elif self.action == "release":
+            release(experiment, run_id, self.jobs)
+        elif self.action == "cancel":
+            cancel(experiment, run_id, ids)
+            for job in self.chosen:
+                if self.board.standings[job.id].state == "failed":
+                    give_up_redo(experiment.folder(job.id))
+        elif ids:
+            cleared = with_followers(self.board, self.jobs)
+            reopen(experiment, run_id, cleared)
+            return [*(job.id for job in cleared), VERDICT]
+        return []
+
+    def in_words(self) -> list[str]:
+        (verb, why_not), ids = _WORDS[self.action], [job.id for job in self.jobs]
+        lines = [f"{verb} {count(len(ids), 'job')}: {some(ids, 8)}"] if ids else []
+        if rest := len(self.chosen) - len(ids):
+            lines.append(f"Left alone: {count(rest, 'job')}, {why_not}")
+        return lines
+
+
+def _applies(action: Action, board: Board, done_too: bool) -> Callable[[Job], bool]:
+    facts = board.facts
+    if action == "release":
+        held, released = set(facts.controls.held), set(facts.controls.released)
+        return lambda job: (
+            board.standings[job.id].state == "held"
+            or job.id in held
+            or (job.hold and job.id not in released and not facts.result(job.id))
+        )
+    if action == "hold":
+        return lambda job: board.standings[job.id].state not in ("done", "running")
+    if action == "retry":
+        states = ("failed", "cancelled", "blocked", *["done"] * done_too)
+    else:
+        states = ("running", "waiting", "held") if is_active(facts.experiment) else ("running",)
+    return lambda job: board.standings[job.id].state in states
 
 
 def hold(experiment: Experiment, run_id: str, jobs: Iterable[str]) -> None:

@@ -2,6 +2,8 @@
 
 import shutil
 import time
+from dataclasses import asdict
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -10,9 +12,10 @@ from sweepflow.cli.loading import load_plan
 from sweepflow.cli.options import Args, File, Json, QueueOrder, Sets, Variant, order_of, source_of
 from sweepflow.cli.output import aside, gpu_list, print_json, print_table
 from sweepflow.store.home import Home
-from sweepflow.words import clock, count, span
+from sweepflow.words import clock, count, some, span
 
 if TYPE_CHECKING:
+    from sweepflow.results.deadline import Deadline
     from sweepflow.results.forecast import Schedule
 
 
@@ -26,14 +29,20 @@ def simulate(
     assume_files: Annotated[bool, Option("--assume-files", help="Take files from outside as there.")] = False,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Ignore a run in progress.")] = False,
     remaining: Annotated[bool, Option("--remaining", help="Leave out the jobs that are done.")] = False,
+    deadline: Annotated[
+        str | None, Option(metavar="TIME", help="What will be late, and what would help: 36h, 'fri 9am'.")
+    ] = None,
     plot: Annotated[bool, Option("--plot", help="Draw a Gantt chart, one row for each GPU.")] = False,
     as_json: Json = False,
 ) -> None:
     """Forecast the schedule, the finish time and the first look, with the policy that real runs use."""
     from sweepflow.cli.target import machine_here
-    from sweepflow.results.forecast import WhatIf, forecast
+    from sweepflow.results.deadline import assess
+    from sweepflow.results.forecast import WhatIf, scenario_of, schedule_of
     from sweepflow.results.gantt import gantt
+    from sweepflow.results.moments import seconds_until
 
+    left = None if deadline is None else seconds_until(deadline, datetime.now())
     home, compiled = Home.current(), load_plan(source_of(file, variant, sets, args))
     what_if = WhatIf(
         gpus,
@@ -41,16 +50,20 @@ def simulate(
         assume_files,
         "scratch" if from_scratch else "remaining" if remaining else "present",
     )
-    schedule = forecast(home, compiled, machine_here(home), what_if)
+    scenario = scenario_of(home, compiled, machine_here(home), what_if)
+    schedule = schedule_of(scenario)
+    verdict = None if left is None else assess(scenario, schedule, left)
     for note in schedule.notes:
         aside(note)
     chart = "\n".join(gantt(schedule, shutil.get_terminal_size((120, 24)).columns)) if plot else ""
     if as_json:
-        print_json(_schedule_json(schedule))
+        print_json(_schedule_json(schedule) | ({"deadline": asdict(verdict)} if verdict else {}))
         if chart:
             aside(chart)
     else:
         _print_schedule(schedule, chart)
+        if verdict:
+            _print_deadline(schedule, verdict)
     raise Exit(1 if schedule.blocked else 0)
 
 
@@ -67,24 +80,53 @@ def _schedule_json(schedule: "Schedule") -> dict[str, object]:
     }
 
 
-def _print_schedule(schedule: "Schedule", chart: str) -> None:
-    def when(hours: float) -> str:
-        return f"{span(hours * 3600)} ({clock(now + hours * schedule.seconds_per_hour, now)})"
-
+def _when(schedule: "Schedule", hours: float) -> str:
     now = time.time()
+    return f"{span(hours * 3600)} ({clock(now + hours * schedule.seconds_per_hour, now)})"
+
+
+def _print_schedule(schedule: "Schedule", chart: str) -> None:
     if chart:
         print(chart)
     else:
         rows = ((s.key, f"{s.start:.2f}", f"{s.end:.2f}", gpu_list(s.gpus)) for s in schedule.slots)
         print_table(("job", "start h", "end h", "GPUs"), rows, right=(1, 2))
     ratio = f", so {schedule.makespan / schedule.lower_bound:.3f} × that" if schedule.lower_bound else ""
-    print(f"\nOn {count(len(schedule.gpus), 'GPU')} it ends in {when(schedule.makespan)}.")
+    print(f"\nOn {count(len(schedule.gpus), 'GPU')} it ends in {_when(schedule, schedule.makespan)}.")
     print(f"The lower bound is {span(schedule.lower_bound * 3600)}{ratio}.")
     if schedule.first_look is not None:
-        print(f"The first look comes in {when(schedule.first_look)}.")
+        print(f"The first look comes in {_when(schedule, schedule.first_look)}.")
     if schedule.blocked:
         print(f"\n{count(len(schedule.blocked), 'job')} would never start:")
         print_table(("job", "why"), schedule.blocked.items())
+
+
+def _print_deadline(schedule: "Schedule", deadline: "Deadline") -> None:
+    print(f"\nThe deadline is in {_when(schedule, deadline.hours)}.")
+    if not deadline.late:
+        spare = span(max(deadline.hours - schedule.makespan, 0) * 3600)
+        print(
+            f"Every job {'that can start ' * bool(schedule.blocked)}is done by then, with {spare} to spare."
+        )
+        return
+    print(f"{count(len(deadline.late), 'job')} of {len(schedule.slots):,} will not be done by then:")
+    rows = ((job.id, span((job.end - deadline.hours) * 3600)) for job in deadline.late)
+    print_table(("job", "late by"), rows, right=(1,))
+    print()
+    others = "the others" if deadline.too_long else "all"
+    if deadline.too_long:
+        jobs = f"{count(len(deadline.too_long), 'job')} ({some(deadline.too_long)})"
+        print(f"{jobs} would be late on any number of GPUs.")
+    if drop := deadline.drop:
+        which = "the least urgent" + " and the too long" * bool(deadline.too_long)
+        jobs = f"{count(len(drop.jobs), 'job')}, {drop.gpu_hours:,.1f} GPU-hours"
+        print(f"Without {which} ({jobs}), the rest end in {_when(schedule, drop.end)}:")
+        print(f"  {' '.join(drop.jobs)}")
+    if more := deadline.more_gpus:
+        added = f"{more.gpus - len(schedule.gpus)} more"
+        print(f"On {count(more.gpus, 'GPU')} ({added}), {others} end in {_when(schedule, more.end)}.")
+    elif len(deadline.too_long) < len(deadline.late):
+        print("More GPUs would not be enough: a limit on the number of jobs at once holds the rest back.")
 
 
 COMMANDS = (simulate,)

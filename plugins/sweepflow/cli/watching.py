@@ -2,7 +2,6 @@
 
 import sys
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,25 +21,30 @@ if TYPE_CHECKING:
 _MOST_FAILURES_QUOTED = 10
 
 
-def status(exp: AnyExp = None, variant: Variant = None, real: Real = False, as_json: Json = False) -> None:
+def status(
+    exp: AnyExp = None,
+    variant: Variant = None,
+    real: Real = False,
+    watch: Annotated[
+        bool, Option("--watch", "-w", help="Keep one screen up to date, until nothing is running.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Show what each job is doing, and why it waits. Works with Airflow down."""
-    from sweepflow.catalog.listing import listings
-    from sweepflow.cli.target import Target
+    if watch and as_json:
+        raise UsageError("--watch and --json exclude each other", "give one of them")
+    if watch:
+        from sweepflow.cli.screen import keep_showing
 
-    if exp:
-        one = Target.named(exp, variant, real=real).status()
-        return print_json(asdict(one)) if as_json else _print_status(one, every_job=True)
-    home = Home.current()
-    targets = (Target.of(home, listing, real=real) for listing in listings(home))
-    found = [target.status() for target in targets if target.run or target.experiment.recorded_jobs()]
+        return keep_showing(lambda: _statuses(exp, variant, real))
+    found = _statuses(exp, variant, real)
     if as_json:
-        jobs = [{"experiment": each.experiment, **asdict(job)} for each in found for job in each.jobs]
-        summaries = [{key: value for key, value in vars(each).items() if key != "jobs"} for each in found]
-        return print_json({"jobs": jobs, "experiments": summaries})
+        return print_json(_as_data(found[0]) if exp else _all_as_data(found))
     for each in found:
         _print_status(each, every_job=len(found) == 1)
-        print()
-    return None if found else print(f"Nothing has run in {home.root} yet.")
+        if not exp:
+            print()
+    return None if found else print(f"Nothing has run in {Home.current().root} yet.")
 
 
 def logs(
@@ -95,15 +99,41 @@ def headline(status: "Status") -> str:
 
 
 def print_failures(status: "Status") -> None:
-    failed = [job for job in status.jobs if job.state == "failed" and job.chosen]
-    for job in failed[:_MOST_FAILURES_QUOTED]:
-        print(f"\n{job.id} failed: {job.reason}")
-        for line in job.lines:
+    """One job's last lines stand for all that failed in the same way."""
+    from sweepflow.results.status import failures_by_cause
+
+    groups = failures_by_cause(status.jobs)
+    for group in groups[:_MOST_FAILURES_QUOTED]:
+        first = group[0]
+        print(f"\n{some([job.id for job in group], 6)} failed: {first.reason}")
+        for line in first.lines:
             print(f"  | {line}")
-        if job.attempts:
-            print(f"  whole log: sweepflow logs {status.experiment} {job.id}")
-    if rest := failed[_MOST_FAILURES_QUOTED:]:
-        print(f"\nAlso failed: {some([job.id for job in rest], 10)}")
+        if first.attempts:
+            print(f"  whole log: sweepflow logs {status.experiment} {first.id}")
+    if rest := [job.id for group in groups[_MOST_FAILURES_QUOTED:] for job in group]:
+        print(f"\nAlso failed: {some(rest, 10)}")
+
+
+def _statuses(exp: str | None, variant: str | None, real: bool) -> "list[Status]":
+    from sweepflow.catalog.listing import listings
+    from sweepflow.cli.target import Target
+
+    if exp:
+        return [Target.named(exp, variant, real=real).status()]
+    home = Home.current()
+    targets = (Target.of(home, listing, real=real) for listing in listings(home))
+    return [target.status() for target in targets if target.run or target.experiment.recorded_jobs()]
+
+
+def _as_data(status: "Status") -> dict[str, object]:
+    return vars(status) | {"jobs": [vars(job) for job in status.jobs]}
+
+
+def _all_as_data(found: "list[Status]") -> dict[str, object]:
+    return {
+        "jobs": [{"experiment": each.experiment, **vars(job)} for each in found for job in each.jobs],
+        "experiments": [{key: value for key, value in vars(each).items() if key != "jobs"} for each in found],
+    }
 
 
 def _print_status(status: "Status", *, every_job: bool) -> None:

@@ -1,5 +1,6 @@
 """Reading a board from the records alone, so that it works with Airflow down."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from sweepflow.campaign.board import Board, Campaign
@@ -13,10 +14,27 @@ from sweepflow.store.records import Run
 NO_RUN = Run("", 0.0)
 _FAILED = ("failed", "upstream_failed")
 
+Campaigns = Callable[[Home, Listing, Run, Machine], Campaign]
 
-def board_of(home: Home, listing: Listing, machine: Machine, run: Run | None) -> Board:
+
+class KeptCampaigns:
+    """For one who keeps looking: each plan is read once, and each record only when it has changed."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[object, Campaign]] = {}
+
+    def __call__(self, home: Home, listing: Listing, run: Run, machine: Machine) -> Campaign:
+        key, kept = (home, listing, run, machine), self._kept.get(listing.name)
+        if kept is None or kept[0] != key:
+            kept = self._kept[listing.name] = key, Campaign.of(home, listing, run, machine)
+        return kept[1]
+
+
+def board_of(
+    home: Home, listing: Listing, machine: Machine, run: Run | None, campaigns: Campaigns = Campaign.of
+) -> Board:
     if run is None:
-        return Campaign.of(home, listing, NO_RUN, machine).board()
+        return campaigns(home, listing, NO_RUN, machine).board()
     experiment = Experiment(home, listing.name)
     mirror = experiment.mirror(run.id)
     if not is_active(experiment, run):
@@ -26,13 +44,15 @@ def board_of(home: Home, listing: Listing, machine: Machine, run: Run | None) ->
             job: task for job, task in (mirror.tasks if mirror else {}).items() if task.state in _FAILED
         }
         mirror = mirror and replace(mirror, tasks=failures)
-    return Campaign.of(home, listing, run, machine).board(mirror)
+    return campaigns(home, listing, run, machine).board(mirror)
 
 
-def other_boards(home: Home, machine: Machine, beside: str) -> list[Board]:
+def other_boards(
+    home: Home, machine: Machine, beside: str, campaigns: Campaigns = Campaign.of
+) -> list[Board]:
     """Of the other runs that share the queue."""
     return [
-        board_of(home, listing, machine, run)
+        board_of(home, listing, machine, run, campaigns)
         for experiment, run in active_runs(home)
         if experiment.name != beside and (listing := listing_of(home, experiment.name))
     ]

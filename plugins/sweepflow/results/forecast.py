@@ -44,7 +44,22 @@ class Schedule:
     seconds_per_hour: float = 3600.0
 
 
+@dataclass(frozen=True)
+class Scenario:
+    """The queue that a forecast plays out."""
+
+    board: Board
+    queue: Queue
+    # On the queue's clock: hours since the epoch during a run, and otherwise 0.
+    now: float
+    notes: tuple[str, ...]
+
+
 def forecast(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Schedule:
+    return schedule_of(scenario_of(home, plan, machine, what_if))
+
+
+def scenario_of(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Scenario:
     notes: list[str] = []
     machine = _resized(machine, what_if.gpus)
     plan = _with_reservations_on(machine, plan, notes)
@@ -57,7 +72,7 @@ def forecast(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Sched
         queue, now = as_it_is(queue, home, machine), now_hours()
     if board.campaign.packed:
         queue = reprioritised(queue, pack(queue, now, experiments=[plan.name]))
-    return _schedule(board, queue, now, tuple(notes))
+    return Scenario(board, queue, now, tuple(notes))
 
 
 def _board(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes: list[str]) -> Board:
@@ -82,7 +97,8 @@ def _board(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes: lis
     return campaign.judge(replace(facts, exists=lambda _: True) if what_if.assume_files else facts, mirror)
 
 
-def _schedule(board: Board, queue: Queue, now: float, notes: tuple[str, ...]) -> Schedule:
+def schedule_of(scenario: Scenario) -> Schedule:
+    board, queue, now, notes = scenario.board, scenario.queue, scenario.now, scenario.notes
     played, prefix = simulate(queue, now), key_of(board.campaign.plan.name, "")
     seconds_per_hour = board.facts.run.request.rehearse or 3600.0
 

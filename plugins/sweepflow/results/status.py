@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,12 +12,12 @@ from sweepflow.campaign.queue import as_it_is, queue_of
 from sweepflow.campaign.standing import failure_of
 from sweepflow.catalog.listing import Listing
 from sweepflow.gpus.machine import Machine
+from sweepflow.guard.causes import signature
 from sweepflow.plan import Job
 from sweepflow.results.boards import board_of, other_boards
 from sweepflow.schedule import Slot, explain, simulate
 from sweepflow.store.activity import is_active
 from sweepflow.store.code import code_state
-from sweepflow.store.experiment import Experiment
 from sweepflow.store.grants import Desk, key_of
 from sweepflow.store.home import Home
 from sweepflow.store.records import Attempt, Run
@@ -26,7 +26,7 @@ from sweepflow.words import clock, count, span
 STATES = ("running", "waiting", "held", "failed", "blocked", "cancelled", "stale", "done", "skipped")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class JobStatus:
     id: str
     state: str
@@ -37,6 +37,8 @@ class JobStatus:
     # Whether the run takes this job in.
     chosen: bool = True
     cause: str = ""
+    # Equal for jobs that failed in the same way.
+    signature: str = ""
     lines: tuple[str, ...] = ()
     # Seconds since the epoch: of the last attempt, and as forecast.
     started: float | None = None
@@ -60,20 +62,34 @@ class Status:
 
 
 @dataclass(frozen=True)
-class _Outlook:
+class Outlook:
     now: float
     reasons: Mapping[str, str] = field(default_factory=dict)
     slots: Mapping[str, Slot] = field(default_factory=dict)
+    # For a reader who may be in another time zone, reasons name no time of day.
+    remote: bool = False
+
+    def at(self, moment: float) -> str:
+        return f"in about {span(moment - self.now)}" if self.remote else f"about {clock(moment, self.now)}"
+
+    def until(self, moment: float) -> str:
+        return f"about {span(moment - self.now)} left" if self.remote else f"until {self.at(moment)}"
 
 
 def status_of(home: Home, listing: Listing, machine: Machine, run: Run | None) -> Status:
-    board, now = board_of(home, listing, machine, run), time.time()
-    active = run is not None and is_active(Experiment(home, listing.name), run)
-    outlook = _look_ahead(board, now) if active else _Outlook(now)
+    board = board_of(home, listing, machine, run)
+    others = other_boards(home, machine, beside=listing.name) if is_going(board) else None
+    return status_on(board, listing, None if others is None else look_ahead([board, *others]))
+
+
+def status_on(board: Board, listing: Listing, outlook: Outlook | None) -> Status:
+    """`outlook` is None where no run is going."""
+    home, run, active = board.facts.experiment.home, board.facts.run, outlook is not None
+    outlook = outlook or Outlook(time.time())
     jobs = tuple(_job_status(job, board, outlook, active) for job in board.campaign.jobs)
     return Status(
         experiment=listing.name,
-        run_id=run.id if run else None,
+        run_id=run.id or None,
         active=active,
         rehearsal=board.facts.experiment.rehearsal,
         jobs=jobs,
@@ -86,7 +102,7 @@ def status_of(home: Home, listing: Listing, machine: Machine, run: Run | None) -
 
 def job_statuses(board: Board) -> list[JobStatus]:
     """Without the forecast, for those who ask only how each job stands."""
-    outlook = _Outlook(time.time())
+    outlook = Outlook(time.time())
     return [_job_status(job, board, outlook, active=False) for job in board.campaign.jobs]
 
 
@@ -95,15 +111,28 @@ def tally(states: Iterable[str]) -> str:
     return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state]) or "no jobs"
 
 
-def _look_ahead(board: Board, now: float) -> _Outlook:
-    home, machine = board.facts.experiment.home, board.campaign.machine
-    boards = [board, *other_boards(home, machine, beside=board.campaign.plan.name)]
+def failures_by_cause(jobs: Iterable[JobStatus]) -> list[list[JobStatus]]:
+    """The largest group first."""
+    groups: dict[str, list[JobStatus]] = {}
+    for job in jobs:
+        if job.state == "failed" and job.chosen:
+            groups.setdefault(job.signature or job.reason, []).append(job)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def is_going(board: Board) -> bool:
+    return bool(board.facts.run.id) and is_active(board.facts.experiment, board.facts.run)
+
+
+def look_ahead(boards: Sequence[Board]) -> Outlook:
+    """Of the runs that share the queue."""
+    home, machine, now = boards[0].facts.experiment.home, boards[0].campaign.machine, time.time()
     queue = as_it_is(queue_of(boards, machine, hopeful=True), home, machine)
     slots = {slot.key: slot for slot in simulate(queue, now / 3600).slots}
-    return _Outlook(now, explain(queue, now / 3600), slots)
+    return Outlook(now, explain(queue, now / 3600), slots)
 
 
-def _job_status(job: Job, board: Board, outlook: _Outlook, active: bool) -> JobStatus:
+def _job_status(job: Job, board: Board, outlook: Outlook, active: bool) -> JobStatus:
     standing, record = board.standings[job.id], board.facts.record(job.id)
     last, slot = record.last, outlook.slots.get(key_of(board.campaign.plan.name, job.id))
     state, reason = _state_and_reason(job, board, outlook, active)
@@ -117,6 +146,7 @@ def _job_status(job: Job, board: Board, outlook: _Outlook, active: bool) -> JobS
         dir=str(board.facts.experiment.folder(job.id).path),
         chosen=standing.state != "skipped",
         cause=failed.cause if failed else "",
+        signature=signature(failed) if failed else "",
         lines=failed.lines if failed else (),
         started=last.started if last else None,
         ended=last.ended if last else None,
@@ -125,7 +155,7 @@ def _job_status(job: Job, board: Board, outlook: _Outlook, active: bool) -> JobS
     )
 
 
-def _state_and_reason(job: Job, board: Board, outlook: _Outlook, active: bool) -> tuple[str, str]:
+def _state_and_reason(job: Job, board: Board, outlook: Outlook, active: bool) -> tuple[str, str]:
     standing, record = board.standings[job.id], board.facts.record(job.id)
     last, outside = record.last, standing.state == "skipped" or not active
     if last and standing.state == "running":
@@ -149,7 +179,7 @@ def _state_and_reason(job: Job, board: Board, outlook: _Outlook, active: bool) -
     return "waiting", _waiting(job, board, outlook, active)
 
 
-def _running(job: Job, attempt: Attempt, board: Board, outlook: _Outlook) -> tuple[str, str]:
+def _running(job: Job, attempt: Attempt, board: Board, outlook: Outlook) -> tuple[str, str]:
     folder = board.facts.experiment.folder(job.id)
     if not folder.guarded() and folder.record().running:
         return "waiting", "interrupted: its guard was lost, and it is queued again"
@@ -157,7 +187,7 @@ def _running(job: Job, attempt: Attempt, board: Board, outlook: _Outlook) -> tup
         return "running", f"stopping ({why})"
     end = attempt.started + board.hours[job.id] * 3600
     words = [f"for {span(max(outlook.now - attempt.started, 0))}"]
-    words.append(f"until about {clock(end, outlook.now)}" if end > outlook.now else "past its estimate")
+    words.append(outlook.until(end) if end > outlook.now else "past its estimate")
     if job.id not in board.campaign.plan.by_id:
         words.append("its entry was removed")
     elif attempt.fingerprint != job.fingerprint:
@@ -165,7 +195,7 @@ def _running(job: Job, attempt: Attempt, board: Board, outlook: _Outlook) -> tup
     return "running", ", ".join(words)
 
 
-def _waiting(job: Job, board: Board, outlook: _Outlook, active: bool) -> str:
+def _waiting(job: Job, board: Board, outlook: Outlook, active: bool) -> str:
     standing, last = board.standings[job.id], board.facts.record(job.id).last
     key = key_of(board.campaign.plan.name, job.id)
     before = f"after attempt {last.number} ({last.cause}): " if last and last.cause else ""
@@ -173,7 +203,7 @@ def _waiting(job: Job, board: Board, outlook: _Outlook, active: bool) -> str:
         return before + (standing.reason if standing.paused else "no run is going")
     slot = outlook.slots.get(key)
     reason = standing.reason if standing.paused else outlook.reasons.get(key, "starting")
-    when = f", about {clock(slot.start * 3600, outlook.now)}" if slot and key in outlook.reasons else ""
+    when = f", {outlook.at(slot.start * 3600)}" if slot and key in outlook.reasons else ""
     return before + reason + when
 
 

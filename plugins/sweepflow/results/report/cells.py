@@ -21,6 +21,16 @@ def caption(table: Table) -> str:
     return printable(": ".join(filter(None, [table.name, "; ".join(parts)])))
 
 
+def leader(report: Report) -> str:
+    """The winning row of the first table that has one, in a few words."""
+    for table in report.tables:
+        for row in (row for row in table.rows if row.best and len(table.rows) > 1):
+            metric = next(iter(table.goals))
+            figure = _cell(row, row.metrics[metric], style_of(table, metric))
+            return f"{' · '.join(row.labels.values())}: {metric} {figure}"
+    return ""
+
+
 def header(table: Table) -> list[str]:
     return [printable(name) for name in (*table.axes, "n", *table.metrics)]
 

@@ -1,6 +1,7 @@
 """A report as HTML that needs no other file and runs no script."""
 
 from functools import cache
+from html import escape
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
@@ -18,6 +19,12 @@ def as_html(report: Report) -> str:
 def as_fragment(report: Report) -> str:
     """For a page that has report.css already."""
     return _template("results.html").render(report=report)
+
+
+def as_frame(report: Report) -> str:
+    """For a notebook, whose own styles the page must leave alone."""
+    size = "width: 100%; height: 640px; border: 0"
+    return f'<iframe sandbox style="{size}" srcdoc="{escape(as_html(report))}"></iframe>'
 
 
 @cache

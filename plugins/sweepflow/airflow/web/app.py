@@ -1,0 +1,143 @@
+"""The board's routes."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from airflow.api_fastapi.core_api.security import GetUserDep, get_user
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel
+
+from sweepflow.airflow.web import access, clearing
+from sweepflow.airflow.web.reading import reading
+from sweepflow.campaign.actions import Action, Order
+from sweepflow.campaign.board import Board
+from sweepflow.catalog.listing import listings
+from sweepflow.errors import SweepflowError
+from sweepflow.plan import Job
+from sweepflow.results.overview import Rights, board_data, job_data
+from sweepflow.results.report import cells, formats, page
+from sweepflow.results.report.model import Report
+from sweepflow.results.report.summary import report_of
+from sweepflow.store.activity import is_active
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.home import Home
+
+_FOLDER = Path(__file__).with_name("assets")
+_ASSETS = {path.name: path for path in (*_FOLDER.iterdir(), page.STYLES / "report.css")}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".html": "text/html"}
+_FORMS: dict[str, Callable[[Report], str]] = {
+    "html": page.as_html,
+    "csv": formats.as_csv,
+    "md": formats.as_markdown,
+    "tex": formats.as_latex,
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+app = FastAPI(openapi_url=None, dependencies=[Depends(get_user)])
+
+
+class Wish(BaseModel):
+    # The run that the page showed, so that a tab left open overnight cannot act on a later one.
+    run: str | None
+    jobs: list[str]
+
+
+@app.exception_handler(SweepflowError)
+def _explain(_request: Request, error: SweepflowError) -> Response:
+    return _json({"detail": error.in_one_line()}, 409)
+
+
+@app.get("/")
+def index() -> Response:
+    return asset("index.html")
+
+
+@app.get("/assets/{name}")
+def asset(name: str) -> Response:
+    if name not in _ASSETS:
+        raise HTTPException(404)
+    return Response(_ASSETS[name].read_bytes(), media_type=_TYPES[_ASSETS[name].suffix], headers=_HEADERS)
+
+
+@app.get("/api/experiments")
+def experiments(user: GetUserDep) -> Response:
+    """Those with a run going first, then the latest."""
+    home, found = Home.current(), []
+    for listing in listings(home):
+        if listing.shown and access.may(user, access.SEE, listing.name):
+            experiment = Experiment(home, listing.name)
+            run = experiment.latest_run()
+            found.append((not is_active(experiment), -run.started if run else 0, listing.name))
+    return _json([{"name": name, "active": not idle} for idle, _, name in sorted(found)])
+
+
+@app.get("/api/dags/{dag_id}/board", dependencies=access.TO_SEE)
+def board(dag_id: str, user: GetUserDep, real: bool = False) -> Response:
+    act, read_output = (access.may(user, each, dag_id) for each in (access.ACT, access.READ_OUTPUT))
+    hidden = {each.name for each in listings(Home.current()) if not access.may(user, access.SEE, each.name)}
+    with reading(dag_id, real=real) as read:
+        return _json(board_data(read.board, read.others(), read.listing, Rights(act, read_output, hidden)))
+
+
+@app.get("/api/dags/{dag_id}/jobs/{job_id}", dependencies=access.TO_READ_OUTPUT)
+def job(dag_id: str, job_id: str, real: bool = False) -> Response:
+    with reading(dag_id, real=real) as read:
+        return _json(job_data(read.board, _job(read.board, job_id)))
+
+
+@app.get("/api/dags/{dag_id}/results", dependencies=access.TO_READ_OUTPUT)
+def results(dag_id: str) -> Response:
+    report = _report(dag_id)
+    return _json(
+        {"html": page.as_fragment(report), "empty": not report.tables, "leader": cells.leader(report)}
+    )
+
+
+@app.get("/api/dags/{dag_id}/report.{form}", dependencies=access.TO_READ_OUTPUT)
+def download(dag_id: str, form: Literal["html", "csv", "md", "tex"]) -> Response:
+    text = _FORMS[form](_report(dag_id)).encode(errors="replace")
+    headers = _HEADERS | {"Content-Disposition": "attachment"}
+    return Response(text, media_type="application/octet-stream", headers=headers)
+
+
+@app.post("/api/dags/{dag_id}/actions/{action}", dependencies=access.TO_ACT)
+async def act(dag_id: str, action: Action, wish: Wish, request: Request, real: bool = False) -> Response:
+    if action == "retry":
+        if not wish.run:
+            raise HTTPException(409, "There is no run to retry these in.")
+        await clearing.require_run(request, dag_id, wish.run)
+    words, tasks = await run_in_threadpool(_carry_out, dag_id, action, wish, real)
+    if wish.run and tasks:
+        await clearing.clear(request, dag_id, wish.run, tasks)
+    return _json({"said": words})
+
+
+def _carry_out(dag_id: str, action: Action, wish: Wish, real: bool) -> tuple[list[str], list[str]]:
+    with reading(dag_id, real=real) as read:
+        if read.board.facts.run.id != (wish.run or ""):
+            raise HTTPException(409, "Another run has begun since the page was drawn. Look again.")
+        order = Order.of(action, read.board, [_job(read.board, each) for each in dict.fromkeys(wish.jobs)])
+        return order.in_words(), order.carry_out()
+
+
+def _job(board: Board, job_id: str) -> Job:
+    if job_id not in board.campaign.by_id:
+        raise HTTPException(404, "The experiment has no such job.")
+    return board.campaign.by_id[job_id]
+
+
+def _report(dag_id: str) -> Report:
+    with reading(dag_id, real=True) as read:
+        return report_of(read.board)
+
+
+def _json(value: object, status: int = 200) -> Response:
+    """FastAPI's own encoder would take longer than all else on a large plan."""
+    return Response(json.dumps(value, separators=(",", ":")), status, _HEADERS, "application/json")
