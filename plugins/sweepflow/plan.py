@@ -88,6 +88,13 @@ class Job:
     adapts: bool = False
     # The file in its folder that `report` reads; None for metrics.json or trainer_state.json.
     metrics: str | None = None
+    # The launcher that its command calls, for which the guard finds a port.
+    launcher: str | None = None
+    # Variables that name its run for a tracking tool. Unlike `env`, they are plain text and change no result.
+    tracking: Mapping[str, str] = field(default_factory=dict)
+    # Its own settings for a cluster, over the plan's.
+    slurm: Mapping[str, Any] | None = None
+    beaker: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +140,8 @@ class Plan:
     # For `report`: the axes that only repeat a setting, and metric -> "min" or "max", the deciding one first.
     repeats: tuple[str, ...] = ("seed",)
     goals: Mapping[str, str] = field(default_factory=dict)
+    slurm: Mapping[str, Any] | None = None
+    beaker: Mapping[str, Any] | None = None
     warnings: tuple[Problem, ...] = ()
 
     @cached_property

@@ -44,7 +44,7 @@ def test_what_an_expression_gives(source: str, expected: list[str]) -> None:
         ("1 | uper", "did you mean 'upper'"),
         ("[1, 2] | random", "no filter"),
         ("open('f')", "no function 'open'"),
-        ("split_batch(8, 2)", "not supported yet"),
+        ("split_batch(8, 2, 3)", "among 3 devices"),
         ("'a'.upper", "call it"),
         ("fail('no such arm')", "no such arm"),
         ("''.__class__", "out of an expression's reach"),

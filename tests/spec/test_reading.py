@@ -85,7 +85,7 @@ def test_keys_take_what_people_type(keys: str, field: str, value: object) -> Non
         ("gpu: 2", "did you mean 'gpus'"),
         ("need: []", "did you mean 'needs'"),
         ("order: packed", "top-level"),
-        ("launcher: torchrun", "not supported yet"),
+        ("launcher: torchrn", "did you mean 'torchrun'"),
         ("args: {lr: ${{ lr }}}", "needs quotes"),
         ("args: [a]", "must be a mapping"),
         ("cwd: {{ a }}", "${{ name }}"),

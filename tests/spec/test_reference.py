@@ -26,6 +26,14 @@ def test_each_example_compiles_without_a_warning(kind: str, text: str) -> None:
         assert plan_of(text.encode(), variant=variant).jobs
 
 
+@pytest.mark.parametrize(
+    "text", re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+)
+def test_each_example_of_training_compiles(text: str) -> None:
+    plan = plan_of(text, files={"/project/configs/sft.yaml": "dataset_name: a"})
+    assert plan.jobs and not plan.warnings
+
+
 def test_the_table_of_matrices() -> None:
     for _, matrix, points in rows("| Form | Example"):
         assert ids_of(f"matrix: {matrix}") == [f"a-{point}" for point in points.split(", ")]

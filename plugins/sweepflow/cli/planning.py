@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from sweepflow.cli.explaining import print_explanation
+from sweepflow.cli.importing import import_
 from sweepflow.cli.loading import load_plan
 from sweepflow.cli.options import Args, File, Json, Sets, Variant, source_of
 from sweepflow.cli.output import gpu_list, print_json, print_table
@@ -44,12 +46,17 @@ def plan(
     args: Args = None,
     as_json: Json = False,
     diff: Annotated[bool, Option("--diff", help="Compare with what has run.")] = False,
+    explain: Annotated[
+        str | None, Option(metavar="JOB", help="Show which layer gave each of a job's values.")
+    ] = None,
 ) -> None:
     """List the jobs, with totals."""
     from sweepflow.campaign.estimates import expected_hours
     from sweepflow.store.experiment import Experiment
     from sweepflow.store.records import Record
 
+    if explain is not None:
+        return print_explanation(source_of(file, variant, sets, args), explain, as_json)
     compiled = load_plan(source_of(file, variant, sets, args))
     experiment = Experiment(Home.current(), compiled.name)
     has_history = experiment.path.exists() and any(job.estimate is None for job in compiled.jobs)
@@ -140,4 +147,4 @@ def _print_diff(prospects: "Mapping[str, Prospect]", gone: list[str]) -> None:
     )
 
 
-COMMANDS = (check, plan)
+COMMANDS = (check, plan, import_)

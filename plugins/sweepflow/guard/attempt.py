@@ -10,7 +10,7 @@ from pathlib import Path
 from sweepflow import __version__
 from sweepflow.errors import SweepflowError
 from sweepflow.gpus.leases import TOKEN_VARIABLE, Lease, Leases
-from sweepflow.guard import causes
+from sweepflow.guard import causes, launching
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.order import Order
 from sweepflow.guard.output import Log
@@ -134,6 +134,9 @@ class Guard:
             TOKEN_VARIABLE: self.token,
         }
         inherited = {"PYTHONUNBUFFERED": "1", **order.inherited, **ours}
+        if self._real:
+            inherited |= launching.rendezvous(self._job, inherited)
+            inherited |= launching.tracking(self._job, self._record.attempts[0].token)
         if self._real and self._job.late:
             from sweepflow.spec import at_start
 
@@ -142,6 +145,7 @@ class Guard:
                 self._job, env=inherited, attempt=attempt.number, oom_count=oom_count, resume=resume
             )
         self._env = {**job_env(self._job, inherited), **ours, "PWD": str(self._cwd)}
+        self._job = launching.on_its_lease(self._job, self._env, self._log.say)
 
     def _start(self, command: list[str], cwd: Path) -> Tree:
         """The job holds its leases too, so that they outlast a guard that is killed."""

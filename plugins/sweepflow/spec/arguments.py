@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sweepflow.spec import convert
-from sweepflow.spec.values import Raw, as_text, is_bool, is_unset, scalar
+from sweepflow.spec.problems import Mistake
+from sweepflow.spec.values import Raw, as_text, is_bool, is_unset, plain, scalar
 
 Style = frozenset[str]
 
-_WORD = convert.choice("plain", "equals", "hydra", "dotted", "booleans")
+_WORD = convert.choice("plain", "equals", "hydra", "dotted", "booleans", "python")
 _HYDRA_BARE = re.compile(r"[\w/+.%*@?|:$-]+", re.ASCII).fullmatch
 
 
@@ -17,14 +18,41 @@ def style(value: Any) -> Style:
     return frozenset(map(_WORD, convert.flat(value)))
 
 
+def groups(value: Any) -> tuple[tuple[str, ...], ...]:
+    """`exclusive`: one list of names, or several."""
+    listed = value if isinstance(value, list) else [value]
+    several = listed if all(isinstance(item, list) for item in listed) else [listed]
+    found = tuple(tuple(convert.text(name).lstrip("-") for name in group) for group in several)
+    if any(len(group) < 2 for group in found):
+        raise Mistake("needs at least two names in a group", "write [dataset_name, train_file]")
+    return found
+
+
 def overlay(base: Mapping[Any, Any], over: Mapping[Any, Any]) -> dict[Any, Any]:
     """Mappings merge by key, and anything else replaces. A null inside a mapping removes what it covers."""
     result = dict(base)
     for key, value in over.items():
+        head, dot, rest = as_text(key).partition(".")
+        if dot and key not in result and isinstance(base.get(head), dict):
+            key, value = head, {rest: value}
         if isinstance(value, dict) and isinstance(below := result.get(key), dict):
             merged = overlay(below, value)
             value = {k: v for k, v in merged.items() if not (is_unset(v) and k in value and k in below)}
         result[key] = value
+    return result
+
+
+def nested(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    """`{a.b: 1}` as `{a: {b: 1}}`."""
+    result: dict[Any, Any] = {}
+    for key, value in mapping.items():
+        *parents, last = key.split(".") if isinstance(key, str) else [key]
+        holder = result
+        for parent in parents:
+            inner = holder.get(parent)
+            holder[parent] = dict(inner) if isinstance(inner, dict) else {}
+            holder = holder[parent]
+        holder[last] = value
     return result
 
 
@@ -44,6 +72,8 @@ def words(args: Mapping[Any, Any], style: Style) -> list[Any]:
 
 
 def _option(flag: str, value: Any, style: Style) -> list[Any]:
+    if "python" in style and (isinstance(value, list | dict) or (is_bool(value) and "booleans" in style)):
+        value = repr(plain(value))
     if isinstance(value, list):
         items = [item if isinstance(item, str) else as_text(item) for item in value if not is_unset(item)]
         return [flag, *items] if items else []

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sweepflow.spec import convert, limits
+from sweepflow.spec import convert, limits, sampling
 from sweepflow.spec.points import Point, identity
 from sweepflow.spec.problems import Mistake
 from sweepflow.spec.values import NOTHING, as_text, shown
@@ -27,6 +27,9 @@ Option = tuple[Choice, ...]
 def options(name: str, value: Any) -> list[Option]:
     if name == "zip":
         return _zipped(value)
+    if sampling.is_sample(name, value):
+        rows = convert.named(name, sampling.rows, value)
+        return [tuple(single(axis, item, i) for axis, item in row.items()) for i, row in enumerate(rows)]
     values = value if isinstance(value, list) else [] if value is NOTHING else [value]
     limits.JOBS.check(sum(map(_width, values)), "the plan would have at least")
     _refuse_repeats(name, values)
@@ -62,7 +65,9 @@ def point_of(row: Option, shared: frozenset[str]) -> Point:
     point = Point({}, {}, {})
     for axis, value, position, keys in row:
         if axis in point.index:
-            raise Mistake(f"the axis '{axis}' is given twice, once under 'zip'", "keep one of them")
+            raise Mistake(
+                f"the axis '{axis}' is given twice, once under 'zip' or 'sample'", "keep one of them"
+            )
         point.index[axis] = position
         if keys is None:
             point.axes[axis] = value

@@ -52,6 +52,8 @@ class Scan:
         # Just past the last command's last word, and what kind of ending that is.
         self.end = 0
         self.ending: Literal["simple", "piped", "compound"] = "compound"
+        # Where each pipeline begins, a lone command being one too.
+        self.starts: list[int] = []
         self.unclosed = ""
         self._script = script
         self._at = 0
@@ -128,6 +130,8 @@ class Scan:
                     continue
             else:
                 self._quoted(in_double=False)
+            if top and first and not piped:
+                self.starts.append(command)
             first = False
             if top:
                 self.end, self.ending = self._at, ending

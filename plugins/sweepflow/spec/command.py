@@ -35,15 +35,15 @@ def merged_args(layers: Iterable[dict[Any, Any] | None]) -> dict[Any, Any]:
 
 
 def command(script: Script, values: Sequence[Any], words: Sequence[Any]) -> str:
-    return str(script.fill(values, [_argument(word) for word in words]))
+    return str(script.fill(values, [argument(word) for word in words]))
 
 
-def _argument(word: Any) -> str:
+def argument(word: Any) -> str:
     if isinstance(word, Raw):
         return quoting.quote(word, _BARE)
     if isinstance(word, str):
         return quoting.word(word)
-    return "".join(map(_argument, word)) if isinstance(word[-1], Raw) else quoting.word("".join(word))
+    return "".join(map(argument, word)) if isinstance(word[-1], Raw) else quoting.word("".join(word))
 
 
 def env_layer(value: Any) -> EnvLayer:

@@ -7,26 +7,31 @@ from typing import Any
 
 from sweepflow.plan import Job, Plan, Source
 from sweepflow.spec import convert, graph, ids, keys, overrides, settings
+from sweepflow.spec.document import Read
 from sweepflow.spec.draft import Draft
 from sweepflow.spec.entry import Entries, Entry, checked, compile_layer, compile_lets
+from sweepflow.spec.explaining import Origin, origins
 from sweepflow.spec.jobs import Finisher
 from sweepflow.spec.links import Linker
 from sweepflow.spec.matrix import Expansion
 from sweepflow.spec.points import Point
 from sweepflow.spec.problems import Abandoned, Mistake, Problems, TooLarge, suggest
+from sweepflow.spec.running import Runner
 from sweepflow.spec.scope import Params, Scope
+from sweepflow.spec.sources import Sources
 from sweepflow.spec.template import compile_value
 from sweepflow.spec.values import Map, Place, Written, is_unset, place_of, plain, shown
 
 
 class Compiler:
     def __init__(
-        self, top: Map, source: Source, path: Path, form: Mapping[str, Any], problems: Problems
+        self, top: Map, source: Source, path: Path, form: Mapping[str, Any], read: Read, problems: Problems
     ) -> None:
         self._top = top
         self._source = source
         self._path = path
         self._problems = problems
+        self._sources = Sources(path.parent, read, problems)
         self._values = overrides.set_params(self._constants("params"), source.sets, form, problems)
         self._params = Params(self._values)
         self._names = {"params": self._params, "vars": self._constants("vars")}
@@ -37,8 +42,9 @@ class Compiler:
         root = str(runs / name)
         reservations = self._reservations()
         queue = {key: self._setting(key) for key, spec in keys.TOP_VALUES.items() if spec.shapes}
-        drafts = self._drafts(root)
-        finisher = Finisher(str(self._path.parent), root, reservations.declared, self._problems)
+        drafts = self._made = self._drafts(root)
+        runner = self._runner = Runner(root, self._sources, self._problems)
+        finisher = Finisher(str(self._path.parent), name, runner, reservations.declared, self._problems)
         shapes = [finisher.shape(draft) for draft in drafts]
         # Nothing that has been worked out so far may differ between two runs of one DAG.
         form_params = tuple(param for param in self._values if param not in self._params.read)
@@ -61,6 +67,12 @@ class Compiler:
             **queue,
             **report,
         )
+
+    def origins(self, job_id: str) -> list[Origin]:
+        """Of a job of the plan that has been made."""
+        draft = next(draft for draft in self._made if draft.id == job_id)
+        parts = {"args": self._runner.args(draft), "config": self._runner.config(draft)}
+        return [origin for part, (low, high) in parts.items() for origin in origins(part, low + high)]
 
     def _constants(self, key: str) -> dict[str, Any]:
         constants = {}
@@ -129,7 +141,7 @@ class Compiler:
         if not entries and isinstance(self._top.get("jobs"), Map | None):
             place = self._top.places.get("jobs", self._top.place)
             self._problems.error(place, "the experiment has no jobs", "add jobs: {hello: {run: echo hello}}")
-        own = {entry.name: [layer.written for layer in entry.args] for entry in entries}
+        own = {e.name: [layer.written for layer in (*e.lists.get("args_from", ()), *e.args)] for e in entries}
         extra = overrides.extra_args(self._source.args, own, self._problems)
         for entry in entries:
             entry.args += [

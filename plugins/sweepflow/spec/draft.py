@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from sweepflow.spec import convert
+from sweepflow.spec import config, convert
 from sweepflow.spec.entry import VALUES, Entry
 from sweepflow.spec.points import Point
 from sweepflow.spec.problems import Abandoned, Mistake, Problems
@@ -33,6 +33,24 @@ class Draft(Scope):
     @property
     def dir(self) -> str:
         return f"{self._root}/{self.id}"
+
+    @property
+    def config_path(self) -> str:
+        written = self.entry.config
+        if written is None:
+            raise Mistake("this job has no 'config'", "add config: {base: FILE, set: {KEY: VALUE}}")
+        if "config" not in self._values:
+            name = self.work_out(
+                "job.config", self.entry.places["config"], partial(self._config_name, written)
+            )
+            self._values["config"] = f"{self.dir}/{name}"
+        return str(self._values["config"])
+
+    def _config_name(self, written: config.Config) -> str:
+        if written.file:
+            return config.file_name(self.early("file", written.file), None)
+        paths = [base for base in written.bases if isinstance(base.written, str)]
+        return config.file_name(None, self.early("base", paths[0]) if paths else None)
 
     def reserved(self, name: str) -> Any:
         if name == "job":
@@ -63,6 +81,13 @@ class Draft(Scope):
                 raise mistake.at(template.place, key) from None
         return self._values[key]
 
+    def checked(self, key: str, problems: Problems) -> Any:
+        """A single value, or None once what is wrong with it has been reported."""
+        template = self.entry.computed.get(key)
+        if template is None:
+            return self.entry.fixed[key]
+        return self.attempt(key, template, problems, partial(self.setting, key))
+
     def attempt(self, key: str, template: Template, problems: Problems, work: Callable[[], T]) -> T | None:
         """Do the work, or report why not. What has failed at one point is not tried at the next."""
         if id(template) in self.entry.failed:
@@ -92,10 +117,10 @@ class _Job(View):
 
     def __getitem__(self, key: str) -> Any:
         draft = self._draft
-        if key in ("id", "dir"):
+        if key in ("id", "dir", "config"):
             if not draft.id:
                 raise Mistake(f"job.{key} is not known yet here", "use the axes")
-            return draft.id if key == "id" else draft.dir
+            return draft.id if key == "id" else draft.dir if key == "dir" else draft.config_path
         if key == "gpus":
             return draft.setting("gpus")
         if key == "name":
@@ -105,7 +130,7 @@ class _Job(View):
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(("id", "name", "dir", "gpus", *AT_FIRST))
+        return iter(("id", "name", "dir", "gpus", *["config"] * bool(self._draft.entry.config), *AT_FIRST))
 
 
 class _Needs(View):

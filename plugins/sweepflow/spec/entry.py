@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sweepflow.spec import convert, keys, paths
+from sweepflow.spec.config import Config
 from sweepflow.spec.matrix import Matrix
 from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.scope import RESERVED
 from sweepflow.spec.script import Script
 from sweepflow.spec.template import Template, compile_condition, compile_entries, compile_value
-from sweepflow.spec.values import Map, Place, Written, is_unset
+from sweepflow.spec.values import Map, Place, Written, as_text, is_unset
 
 VALUES = keys.JOB_VALUES | keys.JOB_FORMS
 
@@ -27,6 +28,8 @@ class Entry:
     args: list[Template] = field(default_factory=list)
     env: list[Template] = field(default_factory=list)
     cwd: Template | None = None
+    config: Config | None = None
+    template: Template | None = None
     lists: dict[str, list[Template]] = field(default_factory=dict)
     # The single values: converted already where they hold no expression.
     fixed: dict[str, Any] = field(default_factory=lambda: {name: key.default for name, key in VALUES.items()})
@@ -106,7 +109,18 @@ class Entries:
         entry.incomplete = bool(entry.failed & {"matrix", "exclude", "include", "if", "id", "baseline"})
         entry.args = self._layers("args", (self._defaults, own))
         entry.env = self._layers("env", (self._top, self._defaults, own))
+        entry.config = self._config((self._defaults, own))
         return entry
+
+    def _config(self, holders: Iterable[Map]) -> Config | None:
+        config = None
+        for holder in (holder for holder in holders if "config" in holder):
+            config = None if holder["config"] is None else config or Config()
+            if config:
+                with self._problems.at(holder.places["config"]):
+                    config.add(holder["config"], holder.places["config"])
+        _report_broken(config.templates if config else (), self._problems)
+        return config
 
     def _take(self, entry: Entry, key: str, value: Any, place: Place) -> None:
         templates: Iterable[Template] = ()
@@ -123,6 +137,9 @@ class Entries:
         elif key == "matrix":
             entry.matrix = Matrix.of(value, place, self._problems)
             templates = entry.matrix.templates
+        elif key == "template":
+            entry.template = _compile_wrapper(value, place)
+            templates = [entry.template]
         elif key == "cwd":
             entry.cwd = compile_value(value, place, paths.dialect)
             templates = [entry.cwd]
@@ -155,6 +172,18 @@ def compile_layer(key: str, value: Any, place: Place, problems: Problems) -> Tem
     if key == "env":
         return checked(lambda: compile_value(value, place, paths.dialect), place, problems)
     return checked(lambda: compile_value(value, place), place, problems)
+
+
+def _compile_wrapper(value: Any, place: Place) -> Template:
+    """Shell text has its expressions quoted as in `run`. One word that ends in .sh names a file."""
+    if isinstance(value, list):
+        raise Mistake("'template' must be shell text, not a list", "write several lines under 'template: |'")
+    if isinstance(value, dict):
+        return compile_value(value, place)
+    text = value if isinstance(value, str) else as_text(value)
+    if text.endswith(".sh") and len(text.split()) == 1:
+        return compile_value({"file": text}, place)
+    return Script(text, place).template
 
 
 def _output_dialect(text: str, place: Place, key: Any) -> Template:

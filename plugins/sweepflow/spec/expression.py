@@ -18,7 +18,6 @@ from sweepflow.spec.sandbox import FUNCTIONS, SANDBOX
 from sweepflow.spec.values import Place
 
 _DOTTED = re.compile(r"(?!(?:[Tt]rue|[Ff]alse|[Nn]one|not)\b)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
-_NOT_BUILT = ("split_batch", "checkpoint_lr_weights")
 # What Python raises when an operator, a method or a filter is given the wrong thing.
 _FAILURES = (
     TemplateError,
@@ -146,8 +145,6 @@ class _Rewriter(NodeTransformer):
         if not isinstance(node.node, nodes.Name):
             return self.generic_visit(node)
         name = node.node.name
-        if name in _NOT_BUILT:
-            raise Mistake(f"{name}() is not supported yet", "write the arithmetic out")
         if name not in FUNCTIONS:
             fix = (
                 f"it is a filter: write value | {name}"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sweepflow.spec import arguments, convert
+from sweepflow.spec import arguments, clusters, convert, launcher, tracking
 from sweepflow.spec.problems import Problems, closest, suggest
 from sweepflow.spec.values import Map, Place, as_text, shown
 
@@ -32,6 +32,8 @@ JOB_VALUES = {
     "grace": Key(convert.seconds, 30.0, shapes=False),
     "stall": Key(convert.positive_seconds, shapes=False),
     "metrics": Key(convert.text, shapes=False),
+    "slurm": Key(clusters.slurm, shapes=False),
+    "beaker": Key(clusters.beaker, shapes=False),
 }
 # These say how the job is made, and are not kept in it.
 JOB_FORMS = {
@@ -39,10 +41,13 @@ JOB_FORMS = {
     "id": Key(convert.text),
     "baseline": Key(convert.mapping, {}),
     "args_style": Key(arguments.style, frozenset(), shapes=False),
+    "exclusive": Key(arguments.groups, (), shapes=False),
+    "launcher": Key(launcher.read, shapes=False),
+    "tracking": Key(tracking.read, shapes=False),
 }
-JOB_LISTS = ("needs", "after", "releases", "wait_for", "inputs", "outputs")
+JOB_LISTS = ("needs", "after", "releases", "wait_for", "inputs", "outputs", "args_from")
 JOB = (
-    *("run", "args", "env", "cwd", "let", "matrix", "exclude", "include"),
+    *("run", "args", "env", "cwd", "let", "matrix", "exclude", "include", "config", "template"),
     *JOB_VALUES,
     *JOB_FORMS,
     *JOB_LISTS,
@@ -55,6 +60,8 @@ TOP_VALUES = {
     "cpu_fallback": Key(convert.boolean, False),
     "failure_streak": Key(convert.count, 3),
     "min_free_disk": Key(convert.size, 1_000_000_000),
+    "slurm": Key(clusters.slurm),
+    "beaker": Key(clusters.beaker),
 }
 TOP = (
     *("name", "jobs", "params", "vars", "let", "env", "defaults", "variants", "extends"),
@@ -62,7 +69,7 @@ TOP = (
     *TOP_VALUES,
 )
 
-NOT_BUILT = ("backend", "slurm", "beaker", "config", "launcher", "template")
+NOT_BUILT = ("backend",)
 # What other tools call the same thing.
 _SYNONYMS = {
     **dict.fromkeys(("command", "cmd", "script"), "run"),

@@ -7,22 +7,24 @@ that the others could read. `thaw` finishes the work with no file and no plan.
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from sweepflow.plan import Job
-from sweepflow.spec import arguments, command, paths
+from sweepflow.spec import arguments, command, config, paths
 from sweepflow.spec.draft import Draft
 from sweepflow.spec.expression import Expression
+from sweepflow.spec.harness import Harness
 from sweepflow.spec.points import Point
 from sweepflow.spec.problems import Abandoned, Mistake, Problems
 from sweepflow.spec.results import settle
 from sweepflow.spec.sandbox import View, unknown
 from sweepflow.spec.scope import AT_FIRST, RESERVED, Scope
 from sweepflow.spec.script import Script
-from sweepflow.spec.template import Template, compile_value
-from sweepflow.spec.values import NOTHING, Place, Raw, Typed, scalar
+from sweepflow.spec.template import Template, compile_entries, compile_value
+from sweepflow.spec.values import NOTHING, Place, Raw, Split, Typed, scalar
 
+_OF_JOB = ("id", "name", "dir", "gpus", "config")
 _ADAPTING = {("attempt",), ("job", "attempt"), ("job", "oom_count"), ("job",)}
 
 
@@ -34,15 +36,31 @@ class Frozen:
     definition: Any
 
 
-def freeze(draft: Draft, script: Script, root: str) -> Frozen:
+@dataclass(frozen=True, slots=True)
+class Settled:
+    """What came from other files, which a job's start does not read again."""
+
+    args: dict[Any, Any]
+    config: dict[Any, Any]
+    harness: Harness | None
+
+
+def freeze(draft: Draft, script: Script, root: str, below: Settled) -> Frozen:
     entry = draft.entry
+    # An override whose `if` fails is not looked at, so the `if` is settled here if it can be.
+    sets = [layer for layer in (entry.config.sets if entry.config else ()) if _may_apply(draft, layer)]
     settled, unsettled, on_env = {}, [], []
     for expression in (
         *script.expressions,
-        *(e for layer in (*entry.args, *entry.env) for e in layer.expressions),
+        *(e for layer in (*entry.args, *entry.env, *sets) for e in layer.expressions),
     ):
         mark = len(draft.late)
-        value = draft.value(expression)
+        try:
+            value = draft.value(expression)
+        except Mistake:
+            # Under an `if` that does not hold on a first attempt.
+            unsettled.append(expression)
+            continue
         if len(draft.late) == mark:
             settled[expression.source] = value
         else:
@@ -50,7 +68,7 @@ def freeze(draft: Draft, script: Script, root: str) -> Frozen:
             if any(name.startswith("env") for name in draft.late[mark:]):
                 on_env.append(expression)
     reach = _Reach(draft, unsettled)
-    stored = {
+    stored: dict[str, Any] = {
         "run": [script.written, script.place],
         "args": [_template(layer) for layer in entry.args],
         "env": [_template(layer) for layer in entry.env],
@@ -59,8 +77,19 @@ def freeze(draft: Draft, script: Script, root: str) -> Frozen:
         "values": [[path, _pack(value)] for path, value in reach.values.items()],
         "lets": {name: _template(let) for name, let in reach.lets.items()},
     }
+    if below.args:
+        stored["args_from"] = _pack(below.args)
+    if below.harness:
+        stored.update(
+            harness=astuple(below.harness), base=_pack(below.config), sets=list(map(_template, sets))
+        )
     adapts = not _ADAPTING.isdisjoint(reach.paths)
     return Frozen(json.dumps(stored, separators=(",", ":")), adapts, _definition(draft, on_env, root))
+
+
+def _may_apply(draft: Draft, layer: Template) -> bool:
+    mark = len(draft.late)
+    return layer.render(draft) is not None or len(draft.late) > mark
 
 
 def _definition(draft: Draft, expressions: list[Expression], root: str) -> Any:
@@ -95,8 +124,8 @@ class _Reach:
         name, point = path[0], self._draft.point
         if name in ("env", "attempt") or (name == "job" and path[1:2] and path[1] in AT_FIRST):
             return []
-        if name == "job" and path[1:2] not in (("id",), ("name",), ("dir",), ("gpus",)):
-            return [("job", key) for key in ("id", "name", "dir", "gpus")]
+        if name == "job" and path[1:2] not in [(key,) for key in _OF_JOB]:
+            return [("job", key) for key in _OF_JOB]
         mark = len(self._draft.late)
         try:
             self._keep(path, mark)
@@ -133,6 +162,8 @@ def _pack(value: Any) -> Any:
     """JSON that keeps what plain JSON loses: spellings, `raw`, and keys that are not text."""
     if isinstance(value, Typed):
         return {"typed": value.text}
+    if isinstance(value, Split):
+        return {"split": list(value)}
     if isinstance(value, Raw):
         return {"raw": None if value is NOTHING else str(value)}
     if isinstance(value, dict):
@@ -147,6 +178,8 @@ def _unpack(value: Any) -> Any:
         return value
     if "pairs" in value:
         return {_unpack(key): _unpack(item) for key, item in value["pairs"]}
+    if "split" in value:
+        return Split(value["split"])
     if "typed" in value:
         return scalar(value["typed"])
     return NOTHING if value["raw"] is None else Raw(value["raw"])
@@ -200,13 +233,22 @@ def thaw(job: Job, env: Mapping[str, str], now: Mapping[str, Any]) -> Job:
         scope = _Start(stored, env, now)
         script = Script(written, place)
         args = (compile_value(_unpack(layer), Place(*at)).render(scope) for layer, at in stored["args"])
-        words = arguments.words(
-            command.merged_args(map(command.args_layer, args)), frozenset(stored["style"])
-        )
+        merged = command.merged_args([_unpack(stored.get("args_from")), *map(command.args_layer, args)])
+        words = arguments.words(merged, frozenset(stored["style"]))
         layers = (
             compile_value(_unpack(layer), Place(*at), paths.dialect).render(scope)
             for layer, at in stored["env"]
         )
         variables, _ = command.merged_env(map(command.env_layer, layers))
-        return replace(job, command=command.command(script, script.values(scope), words), env=variables)
+        text = command.command(script, script.values(scope), words)
+        if "harness" in stored:
+            text = Harness(*stored["harness"]).around(text, _config(stored, scope))
+        return replace(job, command=text, env=variables)
     raise problems.as_error()
+
+
+def _config(stored: dict[str, Any], scope: Scope) -> dict[Any, Any]:
+    templates = (each for layer, at in stored["sets"] for each in compile_entries(_unpack(layer), Place(*at)))
+    return config.values(
+        _unpack(stored["base"]), config.overrides([each.render(scope) for each in templates])
+    )

@@ -6,39 +6,57 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sweepflow.plan import Plan, Source
+from sweepflow.errors import UsageError
+from sweepflow.plan import Job, Plan, Source
 from sweepflow.spec import document, jsonfile
 from sweepflow.spec.compiler import Compiler
+from sweepflow.spec.explaining import Origin
 from sweepflow.spec.flat import FlatPlan
-from sweepflow.spec.problems import Mistake, Problems
+from sweepflow.spec.problems import Mistake, Problems, suggest
 
 
 def load(source: Source, runs: Path, read: document.Read, form: Mapping[str, Any]) -> Plan:
+    return _compiled(source, runs, read, form)[0]
+
+
+def explain(source: Source, runs: Path, wanted: str) -> tuple[Job, list[Origin]]:
+    plan, compiler = _compiled(source, runs, Path.read_bytes, {})
+    found = [plan.by_id[wanted]] if wanted in plan.by_id else [job for job in plan.jobs if job.name == wanted]
+    if len(found) != 1:
+        fault = f"'{wanted}' stands for {len(found)} jobs" if found else f"there is no job '{wanted}'"
+        raise UsageError(fault, f"name one, such as {found[0].id}" if found else suggest(wanted, plan.by_id))
+    return found[0], compiler.origins(found[0].id) if compiler else []
+
+
+def _compiled(
+    source: Source, runs: Path, read: document.Read, form: Mapping[str, Any]
+) -> tuple[Plan, Compiler | None]:
     problems = Problems(source.path)
     try:
         with _collector_paused():
-            plan = _plan(source, runs, read, form, problems)
+            made = _plan(source, runs, read, form, problems)
     except Mistake as mistake:
         problems.report(mistake)
     except RecursionError:
         problems.error(problems.whole_file, "values are nested too deeply to work out", "flatten them")
     else:
         if not problems.found:
-            return plan
+            return made
     raise problems.as_error()
 
 
 def _plan(
     source: Source, runs: Path, read: document.Read, form: Mapping[str, Any], problems: Problems
-) -> Plan:
+) -> tuple[Plan, Compiler | None]:
     path = document.absolute(source.path)
     if path.suffix.lower() != ".json":
         top, variants = document.Reader(read, problems).experiment(path, source.path, source.variant)
-        return Compiler(top, source, path, form, problems).plan(runs, variants)
+        compiler = Compiler(top, source, path, form, read, problems)
+        return compiler.plan(runs, variants), compiler
     if source.variant or source.sets or source.args or form:
         raise Mistake("a flat plan has no variants, params or args", "leave out --variant, --set and --arg")
     text = document.read_text(path, source.path, read, problems.whole_file)
-    return FlatPlan(jsonfile.parse(text, source.path, problems), source, path, problems).plan(runs)
+    return FlatPlan(jsonfile.parse(text, source.path, problems), source, path, problems).plan(runs), None
 
 
 @contextmanager

@@ -34,6 +34,11 @@ def _split(typed: str, shape: str) -> tuple[str, str]:
     return name.strip(), text
 
 
+def assignment(typed: str, problems: Problems) -> tuple[str, Any]:
+    name, text = _split(typed, "KEY=VALUE")
+    return name, _read(text, None, problems)
+
+
 def _require(name: str, params: Mapping[str, Any]) -> None:
     if name not in params:
         raise Mistake(f"there is no param '{name}'", suggest(name, params, "declare it under 'params'"))

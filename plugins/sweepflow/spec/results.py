@@ -8,7 +8,7 @@ from jinja2 import StrictUndefined, Undefined
 
 from sweepflow.spec import limits
 from sweepflow.spec.problems import Mistake
-from sweepflow.spec.values import NOTHING, Map, Seq, as_text
+from sweepflow.spec.values import NOTHING, Map, Seq, Split, as_text
 
 # Methods and filters whose result is as large as a number that they are given.
 _PADDING = {"ljust", "rjust", "center", "zfill", "expandtabs", "indent", "batch", "slice", "round"}
@@ -24,7 +24,7 @@ def settle(value: Any) -> Any:
         if len(value) > 1000:
             limits.SIZE.check(len(value), "the result has")
         return value
-    if value is None or isinstance(value, int | float | Map | Seq):
+    if value is None or isinstance(value, int | float | Map | Seq | Split):
         return value
     return _Weigher().take(value)
 
@@ -38,7 +38,7 @@ class _Weigher:
         self.weight += limits.VALUE_WEIGHT + (len(value) if isinstance(value, str) else 0)
         if self.weight > self._most:
             raise limits.SIZE.exceeded(self.weight, "the result has at least")
-        if value is None or isinstance(value, str | int | float):
+        if value is None or isinstance(value, str | int | float | Split):
             return settle(value)
         if isinstance(value, Undefined):
             return NOTHING if not isinstance(value, StrictUndefined) else value._fail_with_undefined_error()

@@ -9,11 +9,12 @@ from jinja2 import StrictUndefined, Undefined, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from sweepflow.spec import limits
+from sweepflow import training
+from sweepflow.spec import arguments, limits
 from sweepflow.spec.pending import Pending
 from sweepflow.spec.problems import Mistake, suggest
 from sweepflow.spec.results import GROWING, check_growth, metered, settle, weight
-from sweepflow.spec.values import Raw, as_text, is_bool, is_number, plain, shown
+from sweepflow.spec.values import Raw, Split, as_text, is_bool, is_number, plain, shown
 
 _MAX_BITS = 10_000
 _NUMBER_METHODS = ("is_integer", "bit_length")
@@ -80,6 +81,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
             argument._fail_with_undefined_error()
         if isinstance(obj, dict) and isinstance(argument, int | float) and as_text(argument) in obj:
             argument = as_text(argument)
+        if isinstance(obj, Split) and argument in obj._fields:
+            return getattr(obj, argument)
         try:
             return obj[argument]
         except (TypeError, LookupError):
@@ -134,12 +137,31 @@ def _fail(message: Any = "the file refuses these values") -> NoReturn:
     raise Mistake(as_text(settle(message)), "change the values that lead to this fail()")
 
 
+def _split_batch(*args: Any, **kwargs: Any) -> Split:
+    return Split(_helped(training.split_batch, args, kwargs))
+
+
+def _checkpoint_lr_weights(*args: Any, **kwargs: Any) -> Any:
+    if isinstance(epochs := args[2] if len(args) > 2 else kwargs.get("epochs"), int | float):
+        limits.SIZE.check(int(epochs) * limits.VALUE_WEIGHT, "the weights could have")
+    return _helped(training.checkpoint_lr_weights, args, kwargs)
+
+
+def _helped(helper: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return helper(*plain(settle(args)), **plain(settle(kwargs)))
+    except training.TrainingError as error:
+        raise Mistake(error.message, error.fix) from None
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": _range,
     "min": min,
     "max": max,
     "len": len,
     "fail": _fail,
+    "split_batch": _split_batch,
+    "checkpoint_lr_weights": _checkpoint_lr_weights,
 }
 
 
@@ -199,6 +221,8 @@ def _sandbox() -> Sandbox:
     filters.update({name: _bounded(name, filters[name]) for name in GROWING & filters.keys()})
     filters.update({name: _numeric(filters[name]) for name in ("int", "float")})
     filters.update(raw=_raw, join=_join, default=_default, d=_default, tojson=_tojson)
+    filters["nested"] = lambda mapping: arguments.nested(settle(mapping))
+    filters["under"] = lambda mapping, key: {name: {key: item} for name, item in mapping.items()}
     original_map = filters["map"]
     filters["map"] = pass_context(lambda *args, **kwargs: metered(original_map(*args, **kwargs)))
     filters["string"] = lambda value: as_text(settle(value))

@@ -171,7 +171,9 @@ class Scope:
         kept = {f"env.{name}" for name in pending.names_in(value)} if in_path else set()
         for name in self.late[mark:]:
             if name not in kept:
-                fix = "use it in 'run', 'args' or 'env' only" + (", or use a param" if "env" in name else "")
+                fix = "use it in 'run', 'args', 'env' or a config's 'set' only" + (
+                    ", or use a param" if "env" in name else ""
+                )
                 if in_path and name.startswith("env"):
                     fix = "a path can hold env.NAME as it is, or with a default; use a param for the rest"
                 what = "a value made from a variable" if name == GUESSED else name

@@ -10,6 +10,9 @@ class Place(NamedTuple):
     file: str
     line: int | None
 
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
 
 class Typed:
     """A number or a boolean that prints as it was typed, so that `3.10` and `007` reach a script intact."""
@@ -66,6 +69,20 @@ class Seq(list[Any]):
     def put(self, value: Any, place: Place) -> None:
         self.append(value)
         self.places.append(place)
+
+
+class Split(list[int]):
+    """What `split_batch` gives: a list of two, which also have names."""
+
+    _fields = ("per_device", "accumulation")
+
+    @property
+    def per_device(self) -> int:
+        return self[0]
+
+    @property
+    def accumulation(self) -> int:
+        return self[1]
 
 
 def place_of(container: object, key: Any, default: Place) -> Place:

@@ -5,6 +5,7 @@ tags, and stop at a limit before the input has been taken in.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,12 +20,16 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _NO_KEY, _MERGE = object(), object()
+_OLD_BOOLEANS = {spell(word) for word in ("yes", "no", "on", "off") for spell in (str, str.title, str.upper)}
+
+# Gives the meaning of an unquoted value that YAML 1.1 took for a boolean, in a file that was made for that.
+OnWord = Callable[[str, Place], Any]
 
 
-def parse(text: str, file: str, problems: Problems) -> Any:
+def parse(text: str, file: str, problems: Problems, on_word: OnWord | None = None) -> Any:
     """The one document in the text, or None if there is none."""
     lines = re.split("[\n\x85\u2028\u2029]", text)
-    builder = _Builder(file, lines, problems)
+    builder = _Builder(file, lines, problems, on_word)
     try:
         for event in yaml.parse(text, _LOADER):
             builder.take(event)
@@ -51,7 +56,8 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, file: str, lines: list[str], problems: Problems) -> None:
+    def __init__(self, file: str, lines: list[str], problems: Problems, on_word: OnWord | None) -> None:
+        self._on_word = on_word
         self._lines = lines
         self.root: Any = None
         self._file = file
@@ -92,6 +98,8 @@ class _Builder:
             value.place = Place(place.file, event.start_mark.line + 1 + value.is_block)
         elif event.tag not in ("!", _CORE + "str") and (event.tag or not event.style):
             value = _MERGE if text == "<<" and self._wants_key() else scalar(text)
+            if self._on_word and text in _OLD_BOOLEANS and not self._wants_key():
+                value = self._on_word(text, place)
             if not text:
                 self._require_colon(Place(place.file, self._previous.start_mark.line + 1))
         weight = limits.VALUE_WEIGHT + len(text)

@@ -1,0 +1,69 @@
+"""The variables that keep distributed jobs apart, and that tie a job's attempts to one tracked run."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sweepflow.errors import SweepflowError
+from sweepflow.plan import Job
+from sweepflow.store.paths import expand
+
+# Below the ports that Linux gives to outgoing connections: a launcher binds its own only seconds later.
+_PORTS = range(20_000, 29_400)
+_LOOPBACK = "127.0.0.1"
+# Open until the guard ends.
+_claims: list[object] = []
+
+
+def rendezvous(job: Job, inherited: Mapping[str, str]) -> dict[str, str]:
+    """A job on several GPUs gets a port too, since it may call a launcher itself, or use Lightning."""
+    if not job.launcher and job.gpus < 2:
+        return {}
+    port = str(_claim_port())
+    found = {"MASTER_PORT": port, "PET_MASTER_PORT": port}
+    if job.launcher:
+        interfaces = {
+            name: inherited.get(name, "lo") for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+        }
+        found |= {"MASTER_ADDR": _LOOPBACK, **interfaces}
+    return found
+
+
+def _claim_port() -> int:
+    """Free now, and promised to no other job: only one process on a machine can bind an abstract name."""
+    import socket
+
+    first = int.from_bytes(os.urandom(2)) % len(_PORTS)
+    for offset in range(len(_PORTS)):
+        port = _PORTS[(first + offset) % len(_PORTS)]
+        claim = socket.socket(socket.AF_UNIX)
+        with suppress(OSError), socket.socket() as trial:
+            claim.bind(f"\0sweepflow-port-{port}")
+            trial.bind(("", port))
+            _claims.append(claim)
+            return port
+        claim.close()
+    raise SweepflowError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free for the job's rendezvous")
+
+
+def on_its_lease(job: Job, env: Mapping[str, str], say: Callable[[str], None]) -> Job:
+    """`accelerate config` saves GPU numbers for all of a user's runs, and only this machine knows of them."""
+    if job.launcher != "accelerate":
+        return job
+    cache = env.get("HF_HOME") or f"{env.get('XDG_CACHE_HOME', '~/.cache')}/huggingface"
+    file = Path(expand(cache.replace("$", "$$"), env), "accelerate/default_config.yaml")
+    with suppress(OSError):
+        if re.search(rb"(?m)^gpu_ids:\s*['\"]?\d", file.read_bytes()):
+            say(f"'gpu_ids' in {file} would leave the leased GPUs, and is overridden")
+            fitted = f" --main_process_ip {_LOOPBACK} "
+            return replace(job, command=job.command.replace(fitted, f"{fitted}--gpu_ids all "))
+    return job
+
+
+def tracking(job: Job, first_token: str) -> dict[str, str]:
+    """The folder's first attempt names the run, so a retry continues it and a redo starts another."""
+    resuming = {"WANDB_RUN_ID": first_token, "WANDB_RESUME": "allow"} if "WANDB_NAME" in job.tracking else {}
+    return {**job.tracking, **resuming}

@@ -1,0 +1,1 @@
+"""Other tools' sweep files, written again as experiments."""

@@ -1,0 +1,159 @@
+"""FOB's `engine`: what goes on to each run, and what becomes a job's GPUs, time and Slurm settings."""
+
+from pathlib import Path
+from typing import Any
+
+from sweepflow.importers.fob_grid import Grid, grids, split_constants
+from sweepflow.importers.reading import Reading, Request, about, axis, expression, is_name, section
+from sweepflow.spec import convert
+from sweepflow.spec.arguments import nested
+from sweepflow.spec.problems import Mistake, suggest
+from sweepflow.spec.values import Map, as_text, is_number
+
+_TIME = "sbatch_args.time"
+_MODES = {"slurm_array": "array", "slurm_jobs": "jobs"}
+# These say how runs are started, which is no longer FOB's business.
+_STARTING = ("run_scheduler", "plot", "save_sbatch_scripts", "slurm_log_dir")
+
+
+class Engine:
+    def __init__(self, top: Map, request: Request, reading: Reading, taken: set[str]) -> None:
+        """`taken`: the names that the axes of tasks and optimizers have."""
+        self._request, self._reading = request, reading
+        with about(top, "engine"):
+            alternatives = [_with_times(grid) for grid in grids(top.get("engine") or {})]
+            if any("" in grid for grid in alternatives):
+                raise Mistake("'engine' must be a mapping, or a list of them", "write engine: {seed: 1}")
+        self.fixed, self._grids = split_constants(alternatives)
+        self._keys = list(dict.fromkeys(key for grid in self._grids for key in grid))
+        if varying := [key for key in self._keys if _is_starting(key) and key != _TIME]:
+            message = (
+                f"'engine.{varying[0]}' has several values, and says how runs are started, not what they do"
+            )
+            raise Mistake(message, "give it one value", top.places["engine"])
+        self._plain = len(self._grids) == 1 and all(is_name(key) and key not in taken for key in self._keys)
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        return self._grids[0] if self._plain else {"engine": self._grids}
+
+    @property
+    def base(self) -> dict[str, Any]:
+        kept = {key: value for key, value in self.fixed.items() if not _is_starting(key)}
+        return nested(kept) | {"run_scheduler": "sequential", "plot": False}
+
+    @property
+    def varying(self) -> Any:
+        return (
+            {key: expression(axis(key)) for key in self._keys}
+            if self._plain
+            else expression("engine | nested")
+        )
+
+    def _setting(
+        self, key: str, by_task: dict[str, Any], task: str, label: str, table: dict[str, Any]
+    ) -> Any:
+        """The experiment's own value, else each task's, which goes into `table` where they differ."""
+        if self.fixed.get(key) is not None:
+            return self.fixed[key]
+        fallback = next(iter(by_task.values()), None)
+        if len(set(map(as_text, by_task.values()))) > 1:
+            table[label], source = by_task, f"vars.{label}[{task}]"
+        elif key not in self._keys:
+            return fallback
+        else:
+            source = "none" if fallback is None else repr(fallback)
+        if key not in self._keys:
+            return expression(source)
+        own = axis(key) if self._plain else f"engine.get({key!r})"
+        always = all(grid.get(key) is not None and None not in _listed(grid[key]) for grid in self._grids)
+        return expression(own if always else f"{own} or {source}")
+
+    def resources(self, tasks: list[str], task: str, table: dict[str, Any]) -> dict[str, Any]:
+        """`task`: how an expression reaches the task's name."""
+        defaults = {name: self._defaults(name) for name in tasks}
+        devices = {name: each.get("devices") or 1 for name, each in defaults.items()}
+        gpus = self._setting("devices", devices, task, "devices", table)
+        if self._request.gpus is not None:
+            gpus = self.fixed["devices"] = self._request.gpus
+            self.fixed |= {} if gpus else {"devices": 1, "accelerator": "cpu"}
+            table.pop("devices", None)
+        elif not self._request.checkout and self.fixed.get("devices") is None and "devices" not in self._keys:
+            self._reading.note(
+                "each run gets 1 GPU: the tasks' own devices and times are known only with --checkout"
+            )
+        times = {name: each.get(_TIME) for name, each in defaults.items()}
+        return {
+            "gpus": 0 if self.fixed.get("accelerator") == "cpu" else gpus,
+            "estimate": self._setting(_TIME, times, task, "time", table),
+        }
+
+    def _defaults(self, task: str) -> Grid:
+        if self._request.checkout is None:
+            return {}
+        package = self._request.checkout / "pytorch_fob"
+        files = [package / "engine/default.yaml", package / "tasks" / task / "default.yaml"]
+        if not (package / "tasks").is_dir():
+            raise Mistake(
+                f"{self._request.checkout} has no pytorch_fob/tasks", "give --checkout FOB's top folder"
+            )
+        if not files[1].is_file():
+            known = sorted(path.parent.name for path in package.glob("tasks/*/default.yaml"))
+            raise Mistake(f"the checkout has no task '{task}'", suggest(task, known))
+        found: Grid = {}
+        for top in (self._reading.file(file) for file in files if file.is_file()):
+            with about(top, "engine"):
+                found |= _with_times(grids(section(top, "engine"))[0])
+        return found
+
+    def slurm(self) -> dict[str, Any]:
+        scheduler = as_text(self.fixed.get("run_scheduler") or "sequential")
+        if scheduler not in (*_MODES, "sequential"):
+            self._reading.note(
+                f"'run_scheduler: {scheduler}' is left out: pick runs with `sweepflow run --only`"
+            )
+        if self.fixed.get("save_sbatch_scripts"):
+            self._reading.note("'engine.save_sbatch_scripts' has no counterpart, and is left out")
+        found = {
+            "mode": _MODES.get(scheduler),
+            "time_factor": self.fixed.get("sbatch_time_factor"),
+            "log_dir": self.fixed.get("slurm_log_dir"),
+        }
+        for key, value in self.fixed.items():
+            if key.startswith("sbatch_args.") and key != _TIME:
+                found[key.removeprefix("sbatch_args.")] = value
+        return {key: value for key, value in found.items() if value is not None}
+
+    def template(self) -> dict[str, str] | None:
+        """FOB uses it on Slurm alone."""
+        if not (name := self.fixed.get("sbatch_script_template")):
+            return None
+        path = ((self._request.checkout or Path()) / as_text(name)).absolute()
+        if self.fixed.get("run_scheduler") not in _MODES:
+            self._reading.note(f"the template {name} is left out, as FOB leaves it out of runs without Slurm")
+        elif not path.is_file():
+            self._reading.note(
+                f"the template {name} was not found: "
+                "add template: {file: PATH, placeholder: __FOB_COMMAND__}"
+            )
+        else:
+            return {"file": str(path), "placeholder": "__FOB_COMMAND__"}
+        return None
+
+
+def _is_starting(key: str) -> bool:
+    return key in _STARTING or key.startswith("sbatch_")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _with_times(grid: Grid) -> Grid:
+    """To FOB a bare number is seconds, and to `estimate` it would be hours."""
+    if grid.get(_TIME) is None:
+        return grid
+    times = [f"{time}s" if is_number(time) else as_text(time) for time in _listed(grid[_TIME])]
+    for time in times:
+        convert.named("time", convert.seconds, time)
+    return {**grid, _TIME: times if len(times) > 1 else times[0]}

@@ -1,0 +1,111 @@
+"""`config`: a base and its overrides, which become a file in the job's folder."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweepflow.spec import arguments, convert
+from sweepflow.spec.problems import Mistake
+from sweepflow.spec.template import Template, compile_entries, compile_value
+from sweepflow.spec.values import NOTHING, Map, Place, as_text, is_unset, place_of, shown
+from sweepflow.spec.writing import as_json_file, as_yaml
+
+# Not `config.json`: the Trainer saves the model's own there.
+_STEM = "job_config"
+_NAME = re.compile(r"\w[\w.-]*\.(?:ya?ml|json)", re.IGNORECASE).fullmatch
+_KEYS = ("base", "set", "file")
+
+
+@dataclass(slots=True)
+class Config:
+    """The key as the file has it. A job's `base` and `file` replace the defaults', and its `set` adds."""
+
+    bases: list[Template] = field(default_factory=list)
+    sets: list[Template] = field(default_factory=list)
+    file: Template | None = None
+
+    def add(self, value: Any, place: Place) -> None:
+        body = value if isinstance(value, Map) else {"base": value}
+        for key in body:
+            if key not in _KEYS:
+                fix = "put overrides under 'set', and the file to start from under 'base'"
+                raise Mistake(f"'config' has an unknown key {shown(key)}", fix, place_of(body, key, place))
+        if "base" in body:
+            at = place_of(body, "base", place)
+            self.bases = [compile_value(item, at) for item in convert.flat(body["base"])]
+        if body.get("file") is not None:
+            self.file = compile_value(body["file"], place_of(body, "file", place))
+        if body.get("set") is not None:
+            self.sets += compile_entries(body["set"], place_of(body, "set", place))
+
+    @property
+    def templates(self) -> list[Template]:
+        return [*self.bases, *self.sets, *filter(None, [self.file])]
+
+
+def file_name(chosen: Any, first_base: Any) -> str:
+    if is_unset(chosen):
+        is_json = isinstance(first_base, str) and first_base.lower().endswith(".json")
+        return _STEM + (".json" if is_json else ".yaml")
+    if not _NAME(name := convert.named("file", convert.text, chosen)):
+        raise Mistake(
+            f"the config cannot be called {shown(name)}", "write a name that ends in .yaml or .json"
+        )
+    return str(name)
+
+
+def overrides(value: Any) -> list[dict[Any, Any]]:
+    return [convert.named("set", convert.mapping, item) for item in convert.flat(value)]
+
+
+def with_base(below: dict[Any, Any], base: dict[Any, Any]) -> dict[Any, Any]:
+    """A base's null is a value, for the program to read."""
+    return _merged(below, base, keep_null=True)
+
+
+def with_set(below: dict[Any, Any], layer: dict[Any, Any]) -> dict[Any, Any]:
+    """An override's null removes. Its own keys may be dotted paths; those further in are names."""
+    for key, value in layer.items():
+        below = _merged(
+            below, {key: value} if key in below else arguments.nested({key: value}), keep_null=False
+        )
+    return below
+
+
+def values(base: dict[Any, Any], layers: Iterable[dict[Any, Any]]) -> dict[Any, Any]:
+    for layer in layers:
+        base = with_set(base, layer)
+    return base
+
+
+def _merged(below: dict[Any, Any], over: dict[Any, Any], keep_null: bool) -> dict[Any, Any]:
+    result = dict(below)
+    for key, value in over.items():
+        if value is NOTHING or (value is None and not keep_null):
+            result.pop(key, None)
+        elif isinstance(value, dict):
+            inner = result.get(key)
+            merged = _merged(inner if isinstance(inner, dict) else {}, value, keep_null)
+            # A section all of whose keys were left out is left out too.
+            if merged or not value or key in result:
+                result[key] = merged
+        else:
+            result[key] = (
+                [item for item in value if item is not NOTHING] if isinstance(value, list) else value
+            )
+    return result
+
+
+def text(mapping: dict[Any, Any], path: str) -> str:
+    return as_json_file(mapping) if path.lower().endswith(".json") else as_yaml(mapping)
+
+
+def canonical(mapping: dict[Any, Any]) -> str:
+    """For the fingerprint: the order of a config's keys and the spelling of its numbers change no result."""
+    return as_yaml(_sorted(mapping))
+
+
+def _sorted(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    pairs = sorted(mapping.items(), key=lambda pair: as_text(pair[0]))
+    return {key: _sorted(item) if isinstance(item, dict) else item for key, item in pairs}

@@ -1,0 +1,116 @@
+"""`launcher`: the job's program, started once for each of its GPUs."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from sweepflow.spec import arguments, command, convert
+from sweepflow.spec.bash import Scan
+from sweepflow.spec.problems import Mistake
+from sweepflow.spec.values import Raw, as_text, is_unset
+
+# The guard chooses it. The fallback is torch's own, for a command that is run by hand.
+_PORT = Raw('"${MASTER_PORT:-29500}"')
+_LOOPBACK = "127.0.0.1"
+# Each one's command, and its module for a job that names a particular Python.
+_PROGRAMS = {
+    "torchrun": ("torchrun", "torch.distributed.run"),
+    "accelerate": ("accelerate launch", "accelerate.commands.launch"),
+    "deepspeed": ("deepspeed", "deepspeed.launcher.runner"),
+}
+DEVICE_OPTIONS = ("num_gpus", "num_accelerators", "include", "i", "exclude", "e", "gpu_ids")
+FITTED_OPTIONS = (
+    *("nproc_per_node", "nnodes", "node_rank", "master_addr", "master_port", "standalone", "rdzv_endpoint"),
+    *("num_processes", "num_machines", "machine_rank", "main_process_ip", "main_process_port"),
+    *("num_nodes", "hostfile", "rdzv_backend"),
+)
+_ACCELERATE_MODES = ("multi_gpu", "cpu", "use_deepspeed", "use_fsdp", "use_megatron_lm", "config_file")
+
+_WORD = r"""(?:"[^"]*"|'[^']*'|\\.|[^\s"'\\;&|<>()])+"""
+_GAP = r"(?:[ \t]|\\\n)"
+_LEAD = re.compile(rf"{_GAP}*(?:(?:exec|env|nohup|\w+=(?:{_WORD})?){_GAP}+)*({_WORD})")
+_PYTHON = re.compile(r"""(?:^|/)python[\d.]*["']?$|^"?\$\{?\w*PYTHON\w*(?::?-[^}]*)?\}?"?$""").search
+_SCRIPT = re.compile(r"""\.py["']?$""").search
+_FLAGS = re.compile(rf"(?:{_GAP}+-u(?=\s))*{_GAP}*(-m{_GAP}+)?")
+_LAUNCHED = re.compile(r"(?:\S*/)?(?:torchrun|accelerate|deepspeed)\s|\S+\s+-m\s+torch\.distributed").match
+_BY_HAND = re.compile(
+    r"(?<![\w./-])(?:deepspeed|accelerate\s+launch)\s(?:(?!\.py\b)(?:\\\n|[^\n;&|]))*?"
+    r"(--(?:num_gpus|include|exclude|gpu[_-]ids))\b(?![ =]all\b)"
+).search
+
+
+@dataclass(frozen=True, slots=True)
+class Launcher:
+    name: str
+    # None for one on each GPU.
+    processes: int | None
+    options: dict[str, Any]
+    # The user's options that would undo the fit to the lease, and are left out.
+    dropped: tuple[str, ...]
+
+
+def read(value: Any) -> Launcher:
+    body = value if isinstance(value, dict) else {"name": value}
+    given = {as_text(key).lstrip("-").replace("-", "_"): v for key, v in body.items() if not is_unset(v)}
+    if "name" not in given:
+        raise Mistake("has no 'name'", "write {name: torchrun}, with the launcher's own options beside it")
+    name = convert.choice(*_PROGRAMS)(given.pop("name"))
+    processes = given.pop("processes", None)
+    if processes is not None and name == "deepspeed":
+        raise Mistake("cannot set 'processes' for deepspeed, which starts one on each GPU", "change 'gpus'")
+    dropped = tuple(key for key in given if key in (*DEVICE_OPTIONS, *FITTED_OPTIONS))
+    return Launcher(
+        name,
+        None if processes is None else convert.named("processes", convert.positive_count, processes),
+        {key: item for key, item in given.items() if key not in dropped},
+        dropped,
+    )
+
+
+def flags(launcher: Launcher, gpus: int) -> str:
+    count = launcher.processes or max(gpus, 1)
+    fitted: dict[str, Any] = {"master_addr": _LOOPBACK, "master_port": _PORT}
+    if launcher.name == "torchrun":
+        fitted = {"nnodes": 1, "nproc_per_node": count, **fitted}
+    elif launcher.name == "deepspeed":
+        # It would otherwise spread the job over the machines in /job/hostfile.
+        fitted["hostfile"] = "/dev/null"
+    else:
+        fitted = {
+            "num_machines": 1,
+            "num_processes": count,
+            "main_process_ip": _LOOPBACK,
+            "main_process_port": _PORT,
+            # Without a mode, it starts a single process wherever it does not find several GPUs.
+            "multi_gpu": count > 1 and not any(launcher.options.get(mode) for mode in _ACCELERATE_MODES),
+        }
+    return " ".join(map(command.argument, arguments.words(fitted | launcher.options, frozenset())))
+
+
+def launched(script: str, name: str, options: str) -> str:
+    """The script with the launcher in place of Python, in its last command or that command's pipeline."""
+    scan = Scan(script)
+    leads = [found for start in scan.starts if (found := _LEAD.match(script, start))]
+    if scan.ending == "compound" or not leads:
+        raise Mistake("'launcher' needs 'run' to end in a simple command", "end it with: python train.py")
+    program, start, end = leads[-1][1], leads[-1].start(1), leads[-1].end()
+    if _LAUNCHED(script, start):
+        raise Mistake("'run' calls a launcher already", "write python in its place, or remove 'launcher'")
+    executable, module = _PROGRAMS[name]
+    head, rest = script[:start], script[start:]
+    if _PYTHON(program) and (given := _FLAGS.match(script, end)):
+        if program not in ("python", "python3"):
+            executable = f"{program} -m {module}"
+        if not script.startswith("-", given.end()):
+            return f"{head}{executable} {options}{' --module' if given[1] else ''} {script[given.end() :]}"
+    elif _SCRIPT(program):
+        return f"{head}{executable} {options} {rest}"
+    elif any(_PYTHON(lead[1]) or _SCRIPT(lead[1]) for lead in leads):
+        message = f"'launcher' would start {program}, the last command of 'run', and not the Python before it"
+        raise Mistake(message, "end 'run' with the program to launch; put the rest in a 'template' or a job")
+    return f"{head}{executable} {options} --no_python {rest}"
+
+
+def device_option_in(script: str) -> str | None:
+    """An option by which a launcher that the user calls would leave the leased GPUs."""
+    return found[1] if (found := _BY_HAND(script)) else None

@@ -1,0 +1,69 @@
+"""Values as YAML or JSON text that every reader takes the same way.
+
+PyYAML reads YAML 1.1, where `1e-5` is text and `no` is false. Its own writer would do for those, but is too
+slow for a config for each of thousands of jobs.
+"""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sweepflow.spec import pending
+from sweepflow.spec.values import as_text, is_bool, is_unset
+
+_BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_/][\w./-]*", re.ASCII).fullmatch
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+def as_yaml(mapping: dict[Any, Any]) -> str:
+    return "\n".join(_block(mapping, "")) or "{}"
+
+
+def _block(mapping: dict[Any, Any], indent: str) -> Iterator[str]:
+    for key, value in mapping.items():
+        if isinstance(value, dict) and value:
+            yield f"{indent}{_flow(key)}:"
+            yield from _block(value, indent + "  ")
+        else:
+            yield f"{indent}{_flow(key)}: {_flow(value)}"
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(float(value)).replace("inf", ".inf").replace("nan", ".nan")
+    return value if isinstance(value, str) and _BARE(value) else _scalar(value)
+
+
+def as_json_file(value: Any, indent: str = "") -> str:
+    if isinstance(value, dict) and value:
+        inner = indent + "  "
+        items = (f"{inner}{quoted(as_text(key))}: {as_json_file(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(value, list):
+        return "[" + ", ".join(as_json_file(item, indent) for item in value) + "]"
+    return "{}" if isinstance(value, dict) else _scalar(value)
+
+
+def _scalar(value: Any) -> str:
+    if is_unset(value):
+        return "null"
+    if isinstance(value, str):
+        return quoted(value)
+    if isinstance(value, int):
+        return json.dumps(bool(value) if is_bool(value) else int(value))
+    if not math.isfinite(value):
+        return json.dumps(float(value))
+    digits, e, exponent = repr(float(as_text(value))).partition("e")
+    return f"{digits}{'' if '.' in digits else '.0'}{e}{exponent}"
+
+
+def quoted(text: str) -> str:
+    """On one line, and valid in both formats."""
+    shown = pending.substitute(text, str, lambda name, operator, default: f"${{{name}{operator}{default}}}")
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(shown, ensure_ascii=False))
