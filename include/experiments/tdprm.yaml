@@ -26,50 +26,29 @@ vars:
   cost: {grpo: 1.0, s_hc: 1.08, s_gae: 1.08, s_gaed: 1.08, prm800k: 1.25, qwenprm: 1.25,
          versaprm: 1.3, j_hc: 1.25, j_gae: 1.25, j_gaed: 1.25}
 
-let:
-  size: ${{ vars.size[backbone] }}
-  cell: ${{ backbone }}_${{ domain }}
-  c: ${{ 2 * index.backbone + index.domain }}
-  home: ${{ env.TDPRM_HOME }}
-  rounds: ${{ min(params.rounds, 10) if vars.smoke else params.rounds }}
-  factor: ${{ vars.cost.get(arm.replace('_v2', '').replace('_nogate', ''), 1.08) }}
-  train_hours: ${{ size.train * factor * rounds / 200 + size.test }}
-  rollouts: ${{ home }}/rollouts/${{ cell }}.jsonl.gz
-  prompts: ${{ home }}/data/train/${{ domain }}_${{ backbone }}.parquet
-  spectral: ["${{ home }}/states/${{ cell }}/spectral_k7.npz", "${{ home }}/states/${{ cell }}/spectral_warm.npz"]
-  jev_states: ${{ home }}/states/${{ domain }}_openjev_states.json
-  jev_calib: ["${{ home }}/states/${{ cell }}/jevk5_calibration.json", "${{ home }}/states/${{ cell }}/jev_warm.npz"]
-  # The second generation's.
-  waves: ${{ params.waves if not vars.smoke else [] }}
-  qwen_waves: ${{ waves | selectattr('backbone', '==', 'qwen1.5b') | list }}
-  ranked: ${{ qwen_waves + waves | rejectattr('backbone', '==', 'qwen1.5b') | list }}
-  arm_inputs: ${{ [prompts, spectral if arm.startswith('s_'), [jev_states, jev_calib] if arm.startswith('j_')] }}
-  qwen_first: ${{ qwen_waves | selectattr('domain', 'in', params.llama_after_domains) | selectattr('arms') | list }}
-
 defaults:
   cwd: $TDPRM_REPO
   hold: ${{ waves != [] and job.id in params.release }}
+  id: ${{ ([job.name] + axes.values() | list) | join('_') }}
+  let:
+    size: ${{ vars.size[backbone] }}
+    cell: ${{ backbone }}_${{ domain }}
+    c: ${{ 2 * index.backbone + index.domain }}
+    home: ${{ env.TDPRM_HOME }}
+    rounds: ${{ min(params.rounds, 10) if vars.smoke else params.rounds }}
+    factor: ${{ vars.cost.get(arm.replace('_v2', '').replace('_nogate', ''), 1.08) }}
+    train_hours: ${{ size.train * factor * rounds / 200 + size.test }}
+    rollouts: ${{ home }}/rollouts/${{ cell }}.jsonl.gz
+    prompts: ${{ home }}/data/train/${{ domain }}_${{ backbone }}.parquet
+    states: ${{ home }}/states/${{ cell }}
+    spectral: ["${{ states }}/spectral_k7.npz", "${{ states }}/spectral_warm.npz"]
+    jev_states: ${{ home }}/states/${{ domain }}_openjev_states.json
+    jev_calib: ["${{ states }}/jevk5_calibration.json", "${{ states }}/jev_warm.npz"]
 
-reservations:
-  openjev: {gpus: "${{ params.jev_gpus }}"}
-
-variants:
-  smoke:
-    description: One small cell of the campaign, in a TDPRM_HOME of its own
-    env: {TDPRM_HOME: $TDPRM_HOME/smoke}
-    vars: {smoke: true, backbones: [qwen1.5b], domains: [math], seed: 0,
-           arms: [grpo, s_gae, j_gae, prm800k, versaprm]}
-    jobs:
-      sample: {args: {max-prompts: 256}}
-      fit_spectral: {args: {max-rollouts: 1000}}
-      openjev_states: {args: {rounds: 2, proposals: 1, round-size: 200, per-backbone: 300}}
-      openjev_label: {args: {n-ref: 40}}
-      jevk5_calib: {args: {n-ref: 40, n-warm: 200}}
-      train: {first_look: null}
+reservations: {openjev: {gpus: "${{ params.jev_gpus }}"}}
 
 x-per-cell: &per_cell
   matrix: {backbone: "${{ vars.backbones }}", domain: "${{ vars.domains }}"}
-  id: ${{ job.name }}_${{ cell }}
   args: {backbone: "${{ backbone }}", domain: "${{ domain }}"}
   gpus: 1
 
@@ -79,11 +58,7 @@ x-training: &training
   args: {rounds: "${{ rounds }}"}
   gpus: ${{ size.gpus }}
   estimate: ${{ train_hours }}
-  after:
-    job: train_v2
-    if: backbone == 'llama3b' and qwen_first
-    join: []
-    where: {backbone: qwen1.5b, domain: "${{ params.llama_after_domains }}"}
+  after: ${{ qwen_runs if backbone == 'llama3b' and qwen_first }}
 
 jobs:
   prep_data: {run: python -m tdprm.data.prepare, estimate: 0.3}
@@ -104,7 +79,6 @@ jobs:
     outputs: ${{ spectral }}
   eval_base:
     matrix: {backbone: "${{ vars.backbones }}"}
-    id: eval_base_${{ backbone }}
     run: python -m tdprm.eval.run --backbone ${{ backbone }} --name ${{ backbone }}-base/step_0
     needs: [prep_data, download_models]
     gpus: 1
@@ -112,7 +86,6 @@ jobs:
     estimate: ${{ size.eval }}
   openjev_states:
     matrix: {domain: "${{ vars.domains }}"}
-    id: openjev_states_${{ domain }}
     run: python -m tdprm.states.openjev build --domain ${{ domain }}
     needs: sample
     reservation: openjev
@@ -211,3 +184,26 @@ jobs:
       - ${{ arm_inputs }}
       - $TDPRM_HOME/report/${{ 'pilot_v2_qwen' if backbone == 'qwen1.5b' else 'pilot_v2' }}.PASS
     priority: ${{ 21 + wave + 0.01 * index.arm }}
+
+# The second generation's names.
+let:
+  waves: ${{ params.waves if not vars.smoke else [] }}
+  qwen_waves: ${{ waves | selectattr('backbone', '==', 'qwen1.5b') | list }}
+  ranked: ${{ qwen_waves + waves | rejectattr('backbone', '==', 'qwen1.5b') | list }}
+  arm_inputs: ${{ [prompts, spectral if arm.startswith('s_'), [jev_states, jev_calib] if arm.startswith('j_')] }}
+  qwen_first: ${{ qwen_waves | selectattr('domain', 'in', params.llama_after_domains) | selectattr('arms') | list }}
+  qwen_runs: {job: train_v2, join: [], where: {backbone: qwen1.5b, domain: "${{ params.llama_after_domains }}"}}
+
+variants:
+  smoke:
+    description: One small cell of the campaign, in a TDPRM_HOME of its own
+    env: {TDPRM_HOME: $TDPRM_HOME/smoke}
+    vars: {smoke: true, backbones: [qwen1.5b], domains: [math], seed: 0,
+           arms: [grpo, s_gae, j_gae, prm800k, versaprm]}
+    jobs:
+      sample: {args: {max-prompts: 256}}
+      fit_spectral: {args: {max-rollouts: 1000}}
+      openjev_states: {args: {rounds: 2, proposals: 1, round-size: 200, per-backbone: 300}}
+      openjev_label: {args: {n-ref: 40}}
+      jevk5_calib: {args: {n-ref: 40, n-warm: 200}}
+      train: {first_look: null}
