@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
 
-from airflow.sdk import DAG, TaskGroup, TriggerRule, get_parsing_context
+from airflow.sdk import DAG, BaseOperator, TaskGroup, TriggerRule, get_parsing_context
+from airflow.sdk.definitions.param import ParamsDict
 
 from sweepflow.airflow import pools
 from sweepflow.airflow.operators import JobOperator, VerdictOperator
@@ -73,7 +74,6 @@ def _whole(home: Home, listing: Listing) -> DAG:
         schedule=None,
         description=plan.description.strip().partition("\n")[0] or None,
         doc_md=dag_doc(plan, listing.plan),
-        params=form_params(plan),
         tags={"sweepflow"},
         max_active_runs=1,
         max_active_tasks=(plan.max_parallel if direct else None) or len(jobs) + 1,
@@ -85,8 +85,7 @@ def _whole(home: Home, listing: Listing) -> DAG:
     )
     tasks = _tasks(dag, plan, jobs, place)
     for job in jobs:
-        if before := upstream(job):
-            tasks[job.id].set_upstream([tasks[each] for each in before])
+        _link([tasks[before] for before in upstream(job)], tasks[job.id])
     if _needs_verdict(plan):
         verdict = VerdictOperator(
             task_id=VERDICT,
@@ -95,8 +94,17 @@ def _whole(home: Home, listing: Listing) -> DAG:
             retries=AIRFLOW_RETRIES,
             retry_delay=_RETRY_DELAY,
         )
-        verdict.set_upstream([task for task in tasks.values() if not task.downstream_task_ids])
+        _link([task for task in tasks.values() if not task.downstream_task_ids], verdict)
+    # Last, or each task would make three deep copies of them.
+    dag.params = ParamsDict(form_params(plan))
     return dag
+
+
+def _link(before: Iterable[BaseOperator], task: BaseOperator) -> None:
+    """`set_upstream` hashes the whole DAG at each call, which makes a large one quadratic."""
+    for each in before:
+        each.downstream_task_ids.add(task.task_id)
+        task.upstream_task_ids.add(each.task_id)
 
 
 def _tasks(
