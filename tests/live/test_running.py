@@ -1,0 +1,219 @@
+"""An experiment from its file to its results, on a real scheduler."""
+
+import json
+import os
+import signal
+import subprocess
+from itertools import pairwise
+
+import pytest
+
+from tests.support.lab import QUICK, WAIT
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.airflow
+NOTIFIER = """
+from airflow.sdk import BaseNotifier
+
+class ToFile(BaseNotifier):
+    template_fields = ("text",)
+
+    def __init__(self, path, text):
+        super().__init__()
+        self.path, self.text = path, text
+
+    def notify(self, context):
+        with open(self.path, "a") as file:
+            print(self.text, file=file)
+"""
+
+
+def test_jobs_of_every_width_share_no_gpu_keep_their_order_and_are_not_repeated(airflow):
+    study = airflow.study(
+        "widths",
+        {
+            "prepare": {},
+            "late": {"gpus": 3, "priority": 9, "needs": ["prepare"]},
+            "train": {
+                "matrix": {"n": [1, 2, 3]},
+                "gpus": "${{ n }}",
+                "priority": "${{ -n }}",
+                "needs": ["prepare"],
+            },
+            "sum": {"needs": ["train", "late"]},
+        },
+    )
+    assert "6 done" in study.run()
+    study.assert_sound()
+    starts = {event.job: event for event in study.events("start")}
+    widths = {job: len(start.gpus) for job, start in starts.items()}
+    assert widths == {"prepare": 0, "late": 3, "train-1": 1, "train-2": 2, "train-3": 3, "sum": 0}
+    order = ["prepare", "train-3", "train-2", "late", "sum"]
+    assert all(study.ended(a).time < starts[b].time for a, b in pairwise(order))
+    assert (study.tasks()["train-3"]["pool"], study.tasks()["train-3"]["pool_slots"]) == ("gpu", 3)
+    shown = {job["id"]: job for job in airflow.json("status", "widths")["jobs"]}
+    assert (shown["train-2"]["state"], shown["train-2"]["attempts"]) == ("done", 1)
+    assert shown["train-2"]["gpus"] == starts["train-2"].gpus
+    assert airflow.cli("logs", "widths", "sum") == "working on sum\n"
+
+    study.run()
+    assert set(study.starts().values()) == {1}
+    assert {task["state"] for task in study.tasks().values()} == {"success"}
+    assert "done already" in study.task_log("train-1")
+
+
+def test_a_failure_blocks_only_what_needs_it_and_retry_unblocks_that(airflow):
+    study = airflow.study(
+        "failure",
+        {
+            "broken": {"gpus": 1, "retries": 1},
+            "fine": {"gpus": 1},
+            "needy": {"needs": ["broken"]},
+            "both": {"needs": ["broken"], "after": ["fine"]},
+            "summary": {"after": ["needy", "fine"]},
+        },
+    )
+    study.make_fail("broken")
+    assert "| ValueError: broken broke" in study.run(status=1)
+    assert study.finish() == "failed"
+    assert list(study.states().values()) == ["failed", "done", "blocked", "blocked", "done"]
+    assert study.starts() == {"broken": 2, "fine": 1, "summary": 1}
+
+    study.make_fail("broken", False)
+    airflow.cli("retry", "failure", "bro*")
+    assert study.finish() == "success"
+    assert study.starts() == {"broken": 3, "fine": 1, "needy": 1, "both": 1, "summary": 2}
+
+
+def test_an_allowed_failure_is_shown_and_announced_but_fails_nothing(airflow):
+    notices = airflow.root / "notices"
+    (airflow.home.airflow / "config").mkdir()
+    (airflow.home.airflow / "config/to_file.py").write_text(NOTIFIER)
+    study = airflow.study(
+        "allowed",
+        {"pilot": {"allow_failure": True}, "check": {"needs": ["pilot"]}},
+        notify=[
+            f'echo "$SWEEPFLOW_EVENT: $SWEEPFLOW_MESSAGE" >> {notices}',
+            {"notifier": "no.such.Notifier", "on": ["end"]},
+            {"notifier": "to_file.ToFile", "with": {"path": str(notices), "text": "{{ sweepflow.event }}!"}},
+        ],
+    )
+    study.make_fail("pilot")
+    study.run()
+    assert (study.finish(), study.tasks()["pilot"]["state"]) == ("success", "failed")
+    assert notices.read_text().splitlines() == [
+        "failure: pilot failed: script error: exit status 3",
+        "failure!",
+        "end: allowed has ended: 1 failed, 1 done",
+        "end!",
+    ]
+
+
+def test_a_cleared_done_job_runs_from_nothing_and_one_marked_a_success_is_accepted(airflow):
+    study = airflow.study(
+        "marks",
+        {
+            "a": {"run": f"ls $SWEEPFLOW_JOB_DIR | xargs -r false; touch $SWEEPFLOW_JOB_DIR/x; {QUICK}"},
+            "b": {},
+            "c": {"needs": ["b"]},
+        },
+    )
+    study.make_fail("b")
+    study.run(status=1)
+    study.clear("a")
+    study.mark("b", "success")
+    study.started("a", times=2)
+    study.reaches("c", "done")
+    assert study.finish() == "success"
+    assert (study.job("b").reason, study.job("a").attempts) == ("accepted by hand", 2)
+    assert "an earlier result of a" in airflow.cli("gc", "marks")
+
+
+def test_a_job_gets_the_shells_environment_and_its_secret_and_none_of_airflows(airflow):
+    airflow.api.call("POST", "variables", {"key": "HUB", "value": "vault-0123456789"})
+    dump = 'env > $PROBE/env; echo "token $TOKEN $TOKEN2"; echo "{{ ds }} ${#TOKEN}"'
+    study = airflow.study(
+        "secrets",
+        {
+            "user": {"run": dump, "env": {"TOKEN": {"secret": "HUB"}, "TOKEN2": {"secret": "FROM_SHELL"}}},
+            "other": {"run": "env; exit 0 # x.sh"},
+        },
+    )
+    study.run(
+        env={"CONDA_PREFIX": "/envs/b", "FROM_SHELL": "shell-9876543210", "AIRFLOW_CONN_DB": "pg://u:p@h"}
+    )
+    seen = (study.probe / "env").read_text()
+    assert "CONDA_PREFIX=/envs/b" in seen
+    assert "AIRFLOW" not in seen
+    assert airflow.cli("logs", "secrets", "user") == "token *** ***\n{{ ds }} 16\n"
+    leaks = subprocess.run(["grep", "-rlE", "vault-0123|shell-98765", airflow.home.root], capture_output=True)
+    assert leaks.stdout == b""
+
+
+def test_a_broken_file_is_an_import_error_and_harms_no_other_dag(airflow):
+    airflow.study("healthy", {"a": {}})
+    (airflow.folder / "typo.yaml").write_text("jobs:\n  a:\n    run: x\n    gpu: 1\n")
+    errors = until(lambda: airflow.api.call("GET", "importErrors")["import_errors"])
+    assert "typo.yaml:4" in errors[0]["stack_trace"]
+    airflow.api.await_dag("healthy", None)
+    (airflow.folder / "typo.yaml").unlink()
+    until(lambda: not airflow.api.call("GET", "importErrors")["import_errors"])
+
+
+def test_a_trigger_chooses_axis_values_and_params(airflow):
+    study = airflow.study(
+        "form",
+        {
+            "prepare": {},
+            "train": {
+                "matrix": {"seed": [1, 2]},
+                "needs": ["prepare"],
+                "run": f"echo ${{{{ params.lora }}}}; {QUICK}",
+            },
+        },
+        params={"lora": True},
+    )
+    airflow.api.await_dag("form", None)
+    airflow.api.trigger("form", "by_hand:1", {"seed": ["2"], "lora": "False"})
+    study.started("train-2")
+    until(lambda: not study.status().active)
+    assert study.starts() == {"prepare": 1, "train-2": 1}
+    assert airflow.cli("logs", "form", "train-2").lower().startswith("false")
+
+
+def test_ctrl_c_leaves_the_run_going_and_two_runs_at_once_follow_the_same_one(airflow):
+    study = airflow.study("twice", {"long": {"run": WAIT, "gpus": 1}})
+    first, second = airflow.spawn("run", study.file), airflow.spawn("run", study.file)
+    for process in (first, second):
+        assert any("running long" in line for line in process.stdout)
+    assert "with other options" in study.run("--rehearse", "1", status=2)
+    os.kill(first.pid, signal.SIGINT)
+    farewell = first.communicate()[0]
+    assert "Still running: long" in farewell
+    assert "sweepflow cancel twice" in farewell
+    study.let_end()
+    assert "1 done" in second.communicate()[0]
+    assert (first.returncode, second.returncode) == (130, 0)
+    assert airflow.api.call("GET", "dags/twice/dagRuns")["total_entries"] == 1
+    study.assert_sound()
+
+
+def test_a_flat_plan_runs(airflow):
+    (airflow.root / "hello.sh").write_text("echo hello from $CUDA_VISIBLE_DEVICES\n")
+    jobs = [{"id": "a", "gpus": 2, "priority": 0, "est_hours": 1, "deps": [], "script": "hello.sh"}]
+    (airflow.root / "flat.json").write_text(json.dumps({"jobs": jobs}))
+    airflow.cli("run", "flat.json")
+    assert airflow.cli("logs", "flat", "a") == "hello from 0,1\n"
+
+
+def test_airflow_listens_on_loopback_alone(airflow):
+    services = [airflow.service(name) for name in ("api-server", "scheduler", "dag-processor")]
+    family = [each for service in services for each in (service, *service.children(recursive=True))]
+    listening = {
+        c.laddr.ip
+        for each in family
+        if each.is_running()
+        for c in each.net_connections()
+        if c.status == "LISTEN"
+    }
+    assert listening == {"127.0.0.1"}
