@@ -23,7 +23,7 @@ def job(**keys):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("m.json", '{"loss": 0.25, "acc": 0.9, "model": "big", "converged": true, "step": 7}'),
+        ("m.json", '{"loss": 0.25, "acc": 0.9, "gpus": "0,1", "converged": true, "step": 7}'),
         ("m.json", '{"loss": "tensor(0.2500, device=\'cuda:0\')", "acc": "90%"}'),
         ("m.json", '{"loss": [0.5, 0.25], "acc": [0.7, 0.9]}'),
         ("m.json", '[{"loss": 0.5}, {"loss": 0.25, "acc": 0.9}]'),
@@ -41,6 +41,7 @@ def job(**keys):
         ("m.csv", "step,loss,acc\n1,0.5,0.7\nstep,loss,acc\n2,0.25,0.9"),
         ("m.csv", "epoch,step,loss,acc\n0,1,0.5,\n0,2,,0.9\n1,3,0.25,N/A\n"),
         ("m.csv", ",loss,acc,note\n0,0.5,0.7,warm\n1,0.25,0.9,fine\n"),
+        ("m.csv", "step;loss;acc\n500;0,5;0,7\n1.000;0,25;0,9\n"),
         ("m.csv", "metric,value\nloss,0.25\nacc,0.9\n"),
     ],
 )
@@ -54,7 +55,7 @@ def test_the_same_results_however_they_were_saved(tmp_path, name, content):
         ("m.json", "", "m.json: it is empty"),
         ("m.json", '{"loss": 0.2', "line 1 is not whole JSON"),
         ("m.json", '{"loss": 1, "loss": 2}', "loss twice"),
-        ("m.json", '{"loss": "0,25"}', "decimal point"),
+        ("m.csv", "loss,time\nnats,s\n1,2\n", "line 2: loss is nats"),
         ("m.json", "[" * 100_000, "nested too deeply"),
         ("m.jsonl", LINES + '{"step": 3, "lo', "line 3 is not whole JSON"),
         ("m.csv", TABLE + "3,0.1", "line 4 has 2 cells"),
@@ -84,6 +85,15 @@ def test_steps_that_a_resumed_job_logs_again_replace_the_first_ones(tmp_path):
 def test_a_last_nan_is_not_replaced_by_the_value_before_it(tmp_path):
     assert math.isnan(read(tmp_path, "m.jsonl", LINES + '{"step": 3, "loss": NaN}').final["loss"])
     assert math.isnan(read(tmp_path, "m.csv", TABLE + "3,nan,0.1\n").final["loss"])
+
+
+@pytest.mark.parametrize(
+    "cells", ["1,250;2,400,000.5", "1.250;2.400.000,5", "1 250;2\xa0400\xa0000.5", "1'250;2400000.5"]
+)
+def test_thousands_marks_are_read_where_the_column_shows_which_they_are(tmp_path, cells):
+    first, last = cells.split(";")
+    found = read(tmp_path, "m.csv", f"step;tokens\n1000;{first}\n2000;{last}\n")
+    assert found.curves["tokens"].points == ((1000, 1250), (2000, 2_400_000.5))
 
 
 def test_nested_metrics_get_dotted_names(tmp_path):

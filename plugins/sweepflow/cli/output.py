@@ -30,11 +30,8 @@ def print_table(
     """`right` lists the columns that hold numbers."""
     lines = [list(header), *([str(cell) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
-    for line in lines:
-        cells = (
-            cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(line)
-        )
-        print("  ".join(cells).rstrip())
+    layout = "  ".join(f"{{:{'>' if i in right else '<'}{width}}}" for i, width in enumerate(widths))
+    print("\n".join(layout.format(*line).rstrip() for line in lines))
 
 
 def gpu_list(gpus: Iterable[int]) -> str:

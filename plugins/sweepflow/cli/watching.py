@@ -1,5 +1,6 @@
 """`status` and `logs`."""
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -37,6 +38,8 @@ def status(
         from sweepflow.cli.screen import keep_showing
 
         return keep_showing(lambda: _statuses(exp, variant, real))
+    # A large plan is many objects and no garbage, and this process is about to end.
+    gc.disable()
     found = _statuses(exp, variant, real)
     if as_json:
         return print_json(_as_data(found[0]) if exp else _all_as_data(found))

@@ -18,6 +18,7 @@ from sweepflow.results.boards import board_of, other_boards
 from sweepflow.schedule import Slot, explain, simulate
 from sweepflow.store.activity import is_active
 from sweepflow.store.code import code_state
+from sweepflow.store.folder import JobFolder
 from sweepflow.store.grants import Desk, key_of
 from sweepflow.store.home import Home
 from sweepflow.store.records import Attempt, Run
@@ -86,7 +87,7 @@ def status_on(board: Board, listing: Listing, outlook: Outlook | None) -> Status
     """`outlook` is None where no run is going."""
     home, run, active = board.facts.experiment.home, board.facts.run, outlook is not None
     outlook = outlook or Outlook(time.time())
-    jobs = tuple(_job_status(job, board, outlook, active) for job in board.campaign.jobs)
+    jobs = tuple(_job_statuses(board, outlook, active))
     return Status(
         experiment=listing.name,
         run_id=run.id or None,
@@ -102,8 +103,7 @@ def status_on(board: Board, listing: Listing, outlook: Outlook | None) -> Status
 
 def job_statuses(board: Board) -> list[JobStatus]:
     """Without the forecast, for those who ask only how each job stands."""
-    outlook = Outlook(time.time())
-    return [_job_status(job, board, outlook, active=False) for job in board.campaign.jobs]
+    return _job_statuses(board, Outlook(time.time()), active=False)
 
 
 def tally(states: Iterable[str]) -> str:
@@ -132,10 +132,18 @@ def look_ahead(boards: Sequence[Board]) -> Outlook:
     return Outlook(now, explain(queue, now / 3600), slots)
 
 
-def _job_status(job: Job, board: Board, outlook: Outlook, active: bool) -> JobStatus:
+def _job_statuses(board: Board, outlook: Outlook, active: bool) -> list[JobStatus]:
+    parent = board.facts.experiment.path
+    return [
+        _job_status(job, JobFolder(parent, job.id).path, board, outlook, active)
+        for job in board.campaign.jobs
+    ]
+
+
+def _job_status(job: Job, folder: Path, board: Board, outlook: Outlook, active: bool) -> JobStatus:
     standing, record = board.standings[job.id], board.facts.record(job.id)
     last, slot = record.last, outlook.slots.get(key_of(board.campaign.plan.name, job.id))
-    state, reason = _state_and_reason(job, board, outlook, active)
+    state, reason = _state_and_reason(job, folder, board, outlook, active)
     failed = last if last and state == "failed" else None
     return JobStatus(
         id=job.id,
@@ -143,7 +151,7 @@ def _job_status(job: Job, board: Board, outlook: Outlook, active: bool) -> JobSt
         reason=reason,
         attempts=record.earlier + sum(attempt.outcome != "accepted" for attempt in record.attempts),
         gpus=last.gpus if last and state not in ("waiting", "held", "blocked") else (),
-        dir=str(board.facts.experiment.folder(job.id).path),
+        dir=str(folder),
         chosen=standing.state != "skipped",
         cause=failed.cause if failed else "",
         signature=signature(failed) if failed else "",
@@ -155,13 +163,14 @@ def _job_status(job: Job, board: Board, outlook: Outlook, active: bool) -> JobSt
     )
 
 
-def _state_and_reason(job: Job, board: Board, outlook: Outlook, active: bool) -> tuple[str, str]:
+def _state_and_reason(
+    job: Job, folder: Path, board: Board, outlook: Outlook, active: bool
+) -> tuple[str, str]:
     standing, record = board.standings[job.id], board.facts.record(job.id)
     last, outside = record.last, standing.state == "skipped" or not active
     if last and standing.state == "running":
         return _running(job, last, board, outlook)
     if last and last.succeeded and standing.state in ("done", "skipped"):
-        folder = board.facts.experiment.folder(job.id).path
         real = not board.facts.experiment.rehearsal
         if real and (stale := why_stale(job, last, folder, board.facts.result, board.facts.env)):
             return "stale", stale

@@ -17,8 +17,11 @@ from sweepflow.results.metrics.readings import (
 
 _DELIMITERS = "\t;|,"
 _NAME_COLUMNS = ("metric", "name", "key", "tag")
-# One comma before three digits is a decimal comma to some and a thousands mark to others.
-_TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# Decimal mark -> a number with its thousands marked.
+_GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,'_\s])\d{3}((?P=mark)\d{3})*(\.\d+)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.'\s])\d{3}((?P=mark)\d{3})*(,\d+)?"),
+}
 
 # A line's number and its cells.
 _Line = tuple[int, list[str]]
@@ -47,8 +50,9 @@ def _table(text: str, delimiter: str) -> list[_Line]:
     lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     lines = [line for line in lines if any(line[1]) and not line[1][0].startswith(("# ", "sep="))]
     first = next((place for place, line in enumerate(lines) if _holds_numbers(line[1])), len(lines))
-    widths = [sum(map(bool, cells)) for _, cells in lines[:first]]
-    return lines[max(range(first), key=lambda place: (widths[place], place), default=0) :]
+    widths = [sum(not is_blank(cell) for cell in cells) for _, cells in lines[:first]]
+    widest = max(widths, default=0)
+    return lines[widths.index(widest) if widest > 1 else max(first - 1, 0) :]
 
 
 def _holds_numbers(cells: list[str]) -> bool:
@@ -67,7 +71,7 @@ def _rows(header: list[str], lines: list[_Line]) -> Iterator[Row]:
             raise Unreadable(f"line {number} has {len(cells)} cells, and the header has {len(header)}")
     lowered = [name.lower() for name in header]
     label = next((lowered.index(name) for name in _NAME_COLUMNS if name in lowered), None)
-    columns = {name: _column(name, [(n, cells[i]) for n, cells in lines]) for i, name in enumerate(header)}
+    columns = _columns(header, lines)
     for number, cells in lines:
         row = {name: values[number] for name, values in columns.items() if number in values}
         if label is not None and "value" in lowered and (name := header[lowered.index("value")]) in row:
@@ -75,18 +79,42 @@ def _rows(header: list[str], lines: list[_Line]) -> Iterator[Row]:
         yield row
 
 
-def _column(name: str, cells: list[tuple[int, str]]) -> dict[int, float]:
-    """By line. A column of text is no metric; text among numbers is a mistake."""
-    filled = {line: cell for line, cell in cells if not is_blank(cell)}
-    commas = [(line, cell) for line, cell in filled.items() if "," in cell]
-    if commas and all(_TWO_READINGS.fullmatch(cell) for _, cell in commas) and not is_bookkeeping(name):
-        line, cell = commas[0]
-        raise Unreadable(f"line {line}: {name} is {cell}, which has two readings; use a decimal point alone")
-    comma = "" if is_bookkeeping(name) and all(_TWO_READINGS.fullmatch(c) for _, c in commas) else "."
-    read = {line: number_in(cell) for line, cell in filled.items()}
-    read |= {line: number_in(cell.replace(",", comma)) for line, cell in commas if read[line] is None}
-    numbers = {line: value for line, value in read.items() if value is not None}
+def _columns(header: list[str], lines: list[_Line]) -> dict[str, dict[int, float]]:
+    """Each column's numbers by line. Those that can be read in one way only settle it for the others."""
+    filled = {
+        name: {number: cells[place] for number, cells in lines if not is_blank(cells[place])}
+        for place, name in enumerate(header)
+    }
+    read = {name: {mark: _spelled(cells, mark) for mark in ".,"} for name, cells in filled.items()}
+    fits = {name: [m for m in ".," if len(read[name][m]) == len(cells)] for name, cells in filled.items()}
+    settled = {marks[0] for marks in fits.values() if len(marks) == 1}
+    columns = {}
+    for name, cells in filled.items():
+        marks = list(settled) if len(fits[name]) == 2 and len(settled) == 1 else fits[name]
+        commas = [line for line, cell in cells.items() if "," in cell]
+        if len(marks) == 2 and commas and not is_bookkeeping(name):
+            cell = cells[commas[0]]
+            raise Unreadable(f"line {commas[0]}: {name} is {cell}, which has two readings; write no comma")
+        columns[name] = _whole(name, cells, max((read[name][mark] for mark in marks or ".,"), key=len))
+    return columns
+
+
+def _whole(name: str, filled: dict[int, str], numbers: dict[int, float]) -> dict[int, float]:
+    """A column of text is no metric; text among numbers is a mistake."""
     if numbers and len(numbers) < len(filled):
         line = next(line for line in filled if line not in numbers)
         raise Unreadable(f"line {line}: {name} is {filled[line][:40]}, which is not a number")
     return numbers
+
+
+def _spelled(cells: dict[int, str], decimal: str) -> dict[int, float]:
+    """Those of the cells that are numbers to someone with this decimal mark."""
+    found = {}
+    for line, cell in cells.items():
+        if grouped := _GROUPED[decimal].fullmatch(cell):
+            cell = cell.replace(grouped["mark"], "")
+        elif decimal == "," and "." in cell:
+            continue
+        if (value := number_in(cell.replace(decimal, "."))) is not None:
+            found[line] = value
+    return found

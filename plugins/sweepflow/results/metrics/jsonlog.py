@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sweepflow.results.metrics.readings import Readings, Row, Unreadable, is_blank, number_in, readings_of
+from sweepflow.results.metrics.readings import Readings, Row, Unreadable, number_in, readings_of
 
 _SPACE = re.compile(r"\s*")
 # What a trainer logs about itself, rather than about the model.
@@ -71,12 +71,5 @@ def _leaves(mapping: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _numbers(values: dict[str, Any]) -> Row:
-    found = {}
-    for name, value in values.items():
-        if isinstance(value, str) and not is_blank(value):
-            if re.fullmatch(r"[+-]?\d+,\d+", value.strip()):
-                raise Unreadable(f'{name} is "{value}": write it as a number, with a decimal point')
-            value = number_in(value)
-        if isinstance(value, float):
-            found[name] = value
-    return found
+    read = {name: number_in(value) if isinstance(value, str) else value for name, value in values.items()}
+    return {name: value for name, value in read.items() if isinstance(value, float)}
