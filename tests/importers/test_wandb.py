@@ -96,6 +96,11 @@ def test_distributions(body, holds, sweep):
     assert len(jobs) == 50 and all(holds(job.axes["v"]) for job in jobs)
 
 
+def test_the_result_is_utf8_in_any_locale(sweep, lab):
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Zoë" in lab.cli("import", sweep("parameters: {a: {value: Zoë}}"), "--from", "wandb", env=locale)
+
+
 def test_what_has_no_counterpart_is_named(sweep, lab):
     file = sweep(
         "early_terminate: {type: hyperband}\nmetric: {name: f1, target: 1}\n"

@@ -1,5 +1,6 @@
 """`import`: another tool's sweep as an experiment file."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +39,9 @@ def import_(
 
     request = Request(file, gpus, count, checkout, tuple(configs or ()), tuple(overrides or ()))
     imported = translate(tool.value, request)
-    print(imported.text, end="")
+    # An experiment file is UTF-8, whatever the locale is.
+    sys.stdout.buffer.write(imported.text.encode(errors="surrogateescape"))
+    sys.stdout.flush()
     for note in imported.notes:
         aside(f"note: {note}")
     aside(f"{file.name}: {counted(len(imported.plan.jobs), 'job')}")

@@ -95,7 +95,7 @@ class Guard:
     def _work(self) -> int:
         self._render()
         script = self._folder.script(self._attempt.number)
-        script.write_text(self._job.command + "\n", errors="surrogateescape")
+        script.write_text(self._job.command + "\n", encoding="utf-8", errors="surrogateescape")
         if not self._cwd.is_dir():
             raise SweepflowError(f"its `cwd`, {self._cwd}, is not a folder")
         kills = causes.kernel_kills()

@@ -79,7 +79,7 @@ def _env(task: Map) -> dict[str, Any]:
                 raise Mistake("each of 'envVars' needs a 'name'", "write {name: N, value: V}")
         value = entry.get("value")
         text = value.replace("$", "$$") if isinstance(value, str) else "" if value is None else value
-        found[entry["name"]] = {"secret": entry["secret"]} if entry.get("secret") else text
+        found[as_text(entry["name"])] = {"secret": entry["secret"]} if entry.get("secret") else text
     return found
 
 

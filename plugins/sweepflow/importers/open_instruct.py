@@ -9,7 +9,7 @@ from sweepflow.importers.emit import Code, literal
 from sweepflow.importers.reading import Reading, Request, about, axis, expression
 from sweepflow.spec import arguments, commandline, convert, overrides
 from sweepflow.spec.problems import Mistake
-from sweepflow.spec.values import Map, Place, is_bool
+from sweepflow.spec.values import Map, Place, as_text, is_bool, scalar
 
 _DATASETS = ["dataset_name", "dataset_mixer_list", "train_file"]
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
@@ -101,8 +101,9 @@ def _overrides(
 
 def _batch(args: dict[Any, Any], gpus: int, reading: Reading) -> tuple[dict[str, Any], dict[str, Any]]:
     """The params and the `let` that keep the global batch when the GPUs change, or memory runs out."""
-    per_device, steps = args.get(_BATCH[0]), args.get(_BATCH[1]) or 1
+    per_device, steps = scalar(as_text(args.get(_BATCH[0]))), scalar(as_text(args.get(_BATCH[1]) or 1))
     if not isinstance(per_device, int) or not isinstance(steps, int):
+        reading.note("the batch is not one fixed number for each device, so it will not adapt to the GPUs")
         return {}, {}
     total = per_device * steps * max(gpus, 1)
     reading.note(
