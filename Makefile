@@ -4,7 +4,7 @@ UV := $(BIN)/uv
 # Packages newer than this day are left out when the pins are made again.
 PINS_AS_OF := 2026-09-20
 
-.PHONY: install demo up down test lint bench pins
+.PHONY: install install-finetune demo demo-finetune up down test lint bench pins
 
 install: .venv/.installed
 
@@ -20,10 +20,25 @@ install: .venv/.installed
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements-dev.txt
 	@touch $@
 
+install-finetune: .venv/.finetune
+
+# The pins are constraints, not a list to install, so that a CPU build of torch brings no CUDA libraries.
+# torch comes through pip, whose settings are where people choose their build of it.
+.venv/.finetune: .venv/.installed requirements-finetune.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c requirements-finetune.txt torch
+	$(UV) pip install --quiet --python $(BIN)/python -c requirements-finetune.txt -r pyproject.toml --extra finetune
+	@# Compiles the few modules that are used, which every job would otherwise do again where that is off.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import peft, accelerate.commands.launch, torch.distributed.run; from transformers import BertModel, Trainer'
+	@touch $@
+
 # The quickstart trains on the CPU, so the demo leaves any real GPUs alone.
 demo: install
 	SWEEPFLOW_GPUS=$${SWEEPFLOW_GPUS:-virtual:8} $(BIN)/sweepflow run include/experiments/quickstart.yaml
 	@$(BIN)/sweepflow report quickstart
+
+demo-finetune: install-finetune
+	$(BIN)/sweepflow run include/experiments/finetune.yaml $(ARGS)
+	@$(BIN)/sweepflow logs finetune summary
 
 up down: install
 	@$(BIN)/sweepflow $@
@@ -45,3 +60,4 @@ COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-anno
 pins:
 	$(COMPILE) pyproject.toml --extra quickstart -o requirements.txt
 	$(COMPILE) --group dev -c requirements.txt -o requirements-dev.txt
+	$(COMPILE) pyproject.toml --extra finetune -c requirements.txt -o requirements-finetune.txt
