@@ -184,7 +184,7 @@ def test_retry_runs_a_failed_job_and_what_it_blocked_in_the_users_name(page, air
     assert {event["owner"] for event in events} == {"admin"}
 
 
-def test_cancel_asks_first_and_then_stops_waiting_and_running_jobs(page, study):
+def test_cancel_asks_first_and_stops_jobs_and_retry_takes_up_the_ended_run(page, study):
     press(page, "long: running")
     press(page, "Cancel")
     press(page, "Keep")
@@ -201,3 +201,8 @@ def test_cancel_asks_first_and_then_stops_waiting_and_running_jobs(page, study):
     expect(page.locator(".tally")).to_contain_text("7 cancelled")
     assert [event.job for event in study.events("term")] == ["long"]
     assert not any(job.startswith("wide") for job in study.starts())
+
+    expect(page.locator(".name .badge")).to_have_text("ended")
+    press(page, "Retry")
+    study.started("long", 2)
+    expect(page.locator(".name .badge")).to_have_text("running")

@@ -6,7 +6,8 @@ import { byState, count, SIGNS } from "./words.js";
 // As a choice of rows: every axis but that of the columns.
 const REST = "";
 const MOST_SQUARES = 24;
-const MOST_CELLS = 2500;
+// Unasked, and when the user has chosen the rows.
+const [USUAL_CELLS, MOST_CELLS] = [1500, 10000];
 
 export function matrix(board, view) {
   const entries = Map.groupBy(board.jobs, (job) => job.entry);
@@ -42,7 +43,7 @@ function layout(jobs, axes, view) {
   if (rest.includes(view.rows)) return { across, down: [view.rows] };
   const down = rest.filter((axis) => size(axis) > 1);
   const lines = () => new Set(jobs.map((job) => keyOf(job, down))).size;
-  while (down.length && lines() * size(across) > MOST_CELLS) down.pop();
+  while (down.length && lines() * size(across) > USUAL_CELLS) down.pop();
   return { across, down };
 }
 

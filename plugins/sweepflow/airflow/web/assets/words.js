@@ -10,7 +10,8 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 
 export function span(seconds) {
   if (seconds < 90) return `${Math.round(Math.max(seconds, 0))} s`;
-  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
+  return seconds < 100 * 3600 ? `${(seconds / 3600).toFixed(1)} h` : `${(seconds / 86400).toFixed(1)} days`;
 }
 
 export function timeOfDay(moment, withSeconds) {
