@@ -149,7 +149,7 @@ def _judge(
         ),
         "a job not done": len(jobs) - len(done),
     }
-    return Row(len(jobs), seconds, kills, kinds["start"] - kinds["end"], faults)
+    return Row(len(jobs), seconds, dict(kills), kinds["start"] - kinds["end"], faults)
 
 
 def _works_in(process: psutil.Process, folder: Path) -> bool:
