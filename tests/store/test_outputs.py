@@ -107,4 +107,5 @@ def test_a_trainer_checkpoint_is_whole_once_its_state_is_written(tmp_path):
     fill(
         tmp_path, {"checkpoint-500/trainer_state.json": "{}", "tmp-checkpoint-1500/trainer_state.json": "{}"}
     )
+    fill(tmp_path, {"checkpoint-1200/README.md": "An adapter's card is written before its weights."})
     assert newest_checkpoint(tmp_path) == tmp_path / "checkpoint-500"

@@ -13,6 +13,8 @@ _NAME = re.compile(
 _SUFFIXES = {".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pkl", ".pickle", ".joblib", ".npz", ".msgpack"}
 _DRAFT = re.compile(r"(^|[._-])(tmp|temp|part|partial|incomplete)($|[._-])")
 _TRAINER_FILES = ("training_args.bin", "optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json")
+# What it writes first, for a whole model and for an adapter.
+_TRAINER_FIRST_FILES = ("*config.json", "README.md", "adapter_model.*")
 _DEPTH = 3
 
 
@@ -50,7 +52,7 @@ def _is_whole(path: Path) -> bool:
         return False
     # The Hugging Face Trainer writes its state last.
     by_trainer = any((path / name).exists() for name in _TRAINER_FILES) or (
-        path.name.startswith("checkpoint-") and any(path.glob("*config.json"))
+        path.name.startswith("checkpoint-") and any(any(path.glob(first)) for first in _TRAINER_FIRST_FILES)
     )
     if by_trainer and read_json(path / "trainer_state.json") is None:
         return False
