@@ -7,7 +7,6 @@ from pathlib import Path
 from sweepflow.campaign.board import Board
 from sweepflow.catalog.listing import Listing, experiment_folders, find_listing, listing_of, listings
 from sweepflow.catalog.refresh import Catalog, compile_source, unlisted
-from sweepflow.embedded.services import Services
 from sweepflow.embedded.settings import stored_settings
 from sweepflow.errors import SpecError
 from sweepflow.gpus.machine import Machine, find_machine
@@ -54,9 +53,16 @@ class Target:
 
 def machine_here(home: Home) -> Machine:
     """What a run started from this shell would get."""
-    inherits = not os.environ.get("SWEEPFLOW_GPUS") and (Services(home).alive() or active_runs(home))
+    inherits = not os.environ.get("SWEEPFLOW_GPUS") and (_is_up(home) or active_runs(home))
     settings = stored_settings(home) if inherits else None
     return find_machine(settings.gpus if settings else None)
+
+
+def _is_up(home: Home) -> bool:
+    # `status` seldom asks, and starts sooner without an HTTP client.
+    from sweepflow.embedded.services import Services
+
+    return bool(Services(home).alive())
 
 
 def _listing(home: Home, typed: str, variant: str | None) -> Listing:
@@ -69,7 +75,7 @@ def _listing(home: Home, typed: str, variant: str | None) -> Listing:
         return next((each for each in same if each.shown), None) or unlisted(
             home, compile_source(home, source)
         )
-    if not Services(home).alive():
+    if not _is_up(home):
         Catalog(home, experiment_folders()).refresh()
     return find_listing(home, name)
 

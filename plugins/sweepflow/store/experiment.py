@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from sweepflow.store.files import locked, read_record, write_record
@@ -25,7 +26,7 @@ class Experiment:
     # A rehearsal has job folders and holds of its own. Runs of both kinds are listed together.
     rehearsal: bool = False
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return (self.home.rehearsals if self.rehearsal else self.home.runs) / self.name
 

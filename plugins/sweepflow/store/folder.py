@@ -40,7 +40,7 @@ class JobFolder:
 
     @property
     def record_file(self) -> Path:
-        return self.path / OURS / "record.json"
+        return self.parent / f"{self.job}/{OURS}/record.json"
 
     @property
     def ballast(self) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 
@@ -13,7 +14,7 @@ class Home:
     def current(cls) -> "Home":
         return cls(Path(os.environ.get("SWEEPFLOW_HOME") or "~/sweepflow").expanduser().resolve())
 
-    @property
+    @cached_property
     def runs(self) -> Path:
         return self.root / "runs"
 
