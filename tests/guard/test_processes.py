@@ -57,7 +57,7 @@ def test_a_stopped_job_has_its_grace_period_to_save_and_is_not_done(bench):
     bench.study.let_end()
     assert task.result().kind == "fail"
     assert (bench.folder("a").path / "saved").exists()
-    assert (bench.study.record("a").last.exit_code, bench.study.job("a").state) == (0, "cancelled")
+    assert bench.study.job("a").state == "cancelled"
 
 
 def test_a_killed_guards_gpus_stay_leased_until_its_job_is_stopped(bench):

@@ -8,24 +8,11 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.lab import QUICK, WAIT
+from tests.support.lab import QUICK, REPO, WAIT
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.airflow
-NOTIFIER = """
-from airflow.sdk import BaseNotifier
-
-class ToFile(BaseNotifier):
-    template_fields = ("text",)
-
-    def __init__(self, path, text):
-        super().__init__()
-        self.path, self.text = path, text
-
-    def notify(self, context):
-        with open(self.path, "a") as file:
-            print(self.text, file=file)
-"""
+ENV = {"PYTHONPATH": str(REPO)}
 
 
 def test_jobs_of_every_width_share_no_gpu_keep_their_order_and_are_not_repeated(airflow):
@@ -87,15 +74,16 @@ def test_a_failure_blocks_only_what_needs_it_and_retry_unblocks_that(airflow):
 
 def test_an_allowed_failure_is_shown_and_announced_but_fails_nothing(airflow):
     notices = airflow.root / "notices"
-    (airflow.home.airflow / "config").mkdir()
-    (airflow.home.airflow / "config/to_file.py").write_text(NOTIFIER)
     study = airflow.study(
         "allowed",
         {"pilot": {"allow_failure": True}, "check": {"needs": ["pilot"]}},
         notify=[
             f'echo "$SWEEPFLOW_EVENT: $SWEEPFLOW_MESSAGE" >> {notices}',
             {"notifier": "no.such.Notifier", "on": ["end"]},
-            {"notifier": "to_file.ToFile", "with": {"path": str(notices), "text": "{{ sweepflow.event }}!"}},
+            {
+                "notifier": "tests.support.notifier.ToFile",
+                "with": {"path": str(notices), "text": "{{ sweepflow.event }}!"},
+            },
         ],
     )
     study.make_fail("pilot")
@@ -127,6 +115,17 @@ def test_a_cleared_done_job_runs_from_nothing_and_one_marked_a_success_is_accept
     assert study.finish() == "success"
     assert (study.job("b").reason, study.job("a").attempts) == ("accepted by hand", 2)
     assert "an earlier result of a" in airflow.cli("gc", "marks")
+
+
+def test_a_running_job_that_is_marked_a_success_is_stopped_before_what_needs_it_starts(airflow):
+    study = airflow.study("enough", {"long": {"run": WAIT}, "next": {"needs": ["long"]}})
+    study.start()
+    study.started("long")
+    study.mark("long", "success")
+    assert study.finish() == "success"
+    assert study.job("long").reason == "accepted by hand"
+    assert study.events("term")[0].time < study.started("next").time
+    study.assert_sound()
 
 
 def test_a_job_gets_the_shells_environment_and_its_secret_and_none_of_airflows(airflow):
