@@ -129,3 +129,8 @@ def test_a_job_reads_no_standard_input_and_no_exit_status_skips_it(bench):
     bench.open({"a": {"run": "cat; exit 99"}})
     verdict = bench.try_once("a")
     assert (verdict.kind, verdict.message) == ("fail", "script error: exit status 99")
+
+
+def test_a_long_command_reaches_a_guard_that_is_slow_to_start(bench, monkeypatch):
+    monkeypatch.setattr("sweepflow.guard.task._ECHO_SECONDS", 0.001)
+    assert bench.open({"a": {"run": ": " + "x" * 200_000}}).try_once("a").kind == "success"

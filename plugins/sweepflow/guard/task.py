@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
@@ -180,13 +181,15 @@ class JobTask:
 
     def _follow(self, guard: subprocess.Popen[bytes], order: Order) -> str:
         """Copy the attempt's log until the guard ends, and return what the guard itself said."""
-        feed: bytes | None = json.dumps(encode(order)).encode()
+        # Not through `communicate`, which after a time-out never sends the rest of its input.
+        feed, guard.stdin = guard.stdin, None
+        assert feed
+        with suppress(BrokenPipeError), feed:
+            feed.write(json.dumps(encode(order)).encode())
         echo, said = None, None
         while said is None:
-            try:
-                said = guard.communicate(feed, timeout=_ECHO_SECONDS)[0]
-            except subprocess.TimeoutExpired:
-                feed = None
+            with suppress(subprocess.TimeoutExpired):
+                said = guard.communicate(timeout=_ECHO_SECONDS)[0]
             if echo is None and (last := self._folder.record().last) and last.token != order.after:
                 self._followed, echo = last, Echo(self._folder.log(last.number), self._host.say)
                 where = f"GPU {','.join(map(str, last.gpus))}" if last.gpus else "no GPU"
