@@ -13,7 +13,7 @@ import psutil
 
 from sweepflow.catalog.listing import listing_of
 from sweepflow.embedded.rest import Api, wait_until
-from sweepflow.embedded.settings import Settings, configure, is_free, stored_settings
+from sweepflow.embedded.settings import Settings, configure, is_free, sqlite_url, stored_settings
 from sweepflow.errors import ServiceError, UsageError
 from sweepflow.gpus.machine import find_machine, gpu_setting
 from sweepflow.guard.environment import SERVICE_VARIABLE
@@ -30,6 +30,7 @@ SERVICES = {
     "dag-processor": ("dag-processor",),
 }
 _START_SECONDS = 300
+_LOCK_SECONDS = 120
 
 
 class Services:
@@ -139,12 +140,18 @@ class Services:
 
     def _airflow(self, name: str, arguments: tuple[str, ...], settings: Settings) -> subprocess.Popen[bytes]:
         # Without SPT_NOENV a process that retitles itself wipes its environment, and our mark with it.
-        marks = {SERVICE_VARIABLE: self._mark(name), "SPT_NOENV": "1"}
+        own_env = {SERVICE_VARIABLE: self._mark(name), "SPT_NOENV": "1"}
+        if name != "api-server" and not settings.database:
+            # These die on a locked SQLite file, and by default wait only 5 s for it. The API server keeps
+            # that default: it answers 500 and is asked again, and giving up early frees the lock.
+            own_env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = (
+                f"{sqlite_url(self.home)}?timeout={_LOCK_SECONDS}"
+            )
         self.home.logs.mkdir(exist_ok=True)
         with (self.home.logs / f"{name}.log").open("ab") as log:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "airflow", *arguments],
-                env={**os.environ, **settings.exports(self.home), **marks},
+                env={**os.environ, **settings.exports(self.home), **own_env},
                 cwd=self.home.airflow,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

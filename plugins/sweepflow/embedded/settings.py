@@ -97,6 +97,10 @@ def configure(home: Home, port: int | None = None) -> Settings:
     return settings
 
 
+def sqlite_url(home: Home) -> str:
+    return f"sqlite:///{home.airflow / 'airflow.db'}"
+
+
 def shims(home: Home) -> Path:
     """Holds `airflow` and `sweepflow` alone, so that putting it on the PATH changes nobody's `python`."""
     return home.root / "bin"
@@ -132,7 +136,7 @@ def _config(home: Home, settings: Settings, machine: Machine) -> str:
             "min_serialized_dag_update_interval": 0,
             "dagbag_import_timeout": 300,
         },
-        "database": {"sql_alchemy_conn": settings.database or f"sqlite:///{home.airflow / 'airflow.db'}"},
+        "database": {"sql_alchemy_conn": settings.database or sqlite_url(home)},
         "api": {
             "host": HOST,
             "port": settings.port,
