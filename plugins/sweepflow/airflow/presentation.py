@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import Param
 
 from sweepflow.campaign import form
-from sweepflow.campaign.estimates import UNKNOWN_HOURS
+from sweepflow.campaign.estimates import stated_hours
 from sweepflow.plan import Job, Plan
 from sweepflow.words import count, some
 
@@ -103,17 +103,14 @@ def _run_options(plan: Plan) -> dict[str, Param]:
 
 
 def _row(name: str, jobs: list[Job]) -> str:
-    values: dict[str, dict[str, None]] = {}
-    for job in jobs:
-        for axis, label in job.labels.items():
-            values.setdefault(axis, {})[label] = None
-    matrix = " × ".join(f"{axis} ({some(list(labels), 10)})" for axis, labels in values.items())
+    values = form.axis_values(jobs)
+    matrix = " × ".join(f"{axis} ({some(labels, 10)})" for axis, labels in values.items())
     widths = ", ".join(map(str, sorted({job.gpus for job in jobs})))
     return f"| {_text(name)} | {_text(matrix)} | {len(jobs)} | {widths} | {_gpu_hours(jobs):,.1f} |"
 
 
 def _gpu_hours(jobs: list[Job] | tuple[Job, ...]) -> float:
-    return sum(job.gpus * (UNKNOWN_HOURS if job.estimate is None else job.estimate) for job in jobs)
+    return sum(job.gpus * stated_hours(job) for job in jobs)
 
 
 def _text(text: str) -> str:

@@ -40,8 +40,13 @@ def expected_hours(
     return {job.id: hours(job) for job in jobs}
 
 
+def stated_hours(job: Job) -> float:
+    """By the file alone, with no history."""
+    return UNKNOWN_HOURS if job.estimate is None else job.estimate
+
+
 def rehearsal_seconds(job: Job, seconds_per_hour: float) -> float:
-    return (UNKNOWN_HOURS if job.estimate is None else job.estimate) * seconds_per_hour
+    return stated_hours(job) * seconds_per_hour
 
 
 def _kinds(job: Job) -> tuple[tuple[str, int | None], tuple[str, int | None]]:

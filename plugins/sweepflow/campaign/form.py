@@ -1,11 +1,11 @@
 """The fields of the trigger form, which are also the keys of a run's `conf`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from sweepflow.errors import UsageError
-from sweepflow.plan import Plan
+from sweepflow.plan import Job, Plan
 from sweepflow.store.records import Request
 
 ONLY, STALE, DONE, REHEARSE, ORDER = "only_jobs", "stale_jobs", "done_jobs", "rehearse", "queue_order"
@@ -25,13 +25,10 @@ class Form:
 
     @classmethod
     def of(cls, plan: Plan) -> "Form":
-        values: dict[str, dict[str, None]] = {}
-        for job in plan.jobs:
-            for axis, label in job.labels.items():
-                values.setdefault(axis, {})[label] = None
+        values = axis_values(plan.jobs)
         params = {f"param_{name}" if name in _OURS else name: name for name in plan.form_params}
         axes = {f"axis_{name}" if name in _OURS or name in plan.params else name: name for name in values}
-        return cls(plan, params, axes, {axis: tuple(labels) for axis, labels in values.items()})
+        return cls(plan, params, axes, values)
 
     def read(self, conf: Mapping[str, Any]) -> Request:
         if unknown := sorted(conf.keys() - {*_OURS, *self.params, *self.axes}):
@@ -66,6 +63,15 @@ class Form:
             **{key: list(request.where.get(axis, ())) for key, axis in self.axes.items()},
         }
         return {key: value for key, value in conf.items() if value}
+
+
+def axis_values(jobs: Iterable[Job]) -> dict[str, tuple[str, ...]]:
+    """Each axis's values as typed, in the order in which they first appear."""
+    values: dict[str, dict[str, None]] = {}
+    for job in jobs:
+        for axis, label in job.labels.items():
+            values.setdefault(axis, {})[label] = None
+    return {axis: tuple(labels) for axis, labels in values.items()}
 
 
 def _texts(value: object) -> tuple[str, ...]:
