@@ -4,7 +4,7 @@ UV := $(BIN)/uv
 # Packages newer than this day are left out when the pins are made again.
 PINS_AS_OF := 2026-09-20
 
-.PHONY: install install-finetune demo demo-finetune up down test lint bench pins
+.PHONY: install install-cluster install-finetune demo demo-finetune up down test lint bench pins
 
 install: .venv/.installed
 
@@ -16,7 +16,13 @@ install: .venv/.installed
 	$(BIN)/python -m compileall -q plugins
 	@touch $@
 
-.venv/.dev: .venv/.installed requirements-dev.txt
+install-cluster: .venv/.cluster
+
+.venv/.cluster: .venv/.installed requirements-cluster.txt
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements-cluster.txt
+	@touch $@
+
+.venv/.dev: .venv/.cluster requirements-dev.txt
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements-dev.txt
 	@touch $@
 
@@ -58,6 +64,8 @@ bench: install
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
 	--exclude-newer $(PINS_AS_OF) --custom-compile-command "make pins"
 pins:
-	$(COMPILE) pyproject.toml --extra quickstart -o requirements.txt
-	$(COMPILE) --group dev -c requirements.txt -o requirements-dev.txt
+	@# The largest set first: Beaker's client holds protobuf back, and one set of versions must serve all.
+	$(COMPILE) pyproject.toml --extra quickstart --extra workers --extra beaker -o requirements-cluster.txt
+	$(COMPILE) pyproject.toml --extra quickstart -c requirements-cluster.txt -o requirements.txt
+	$(COMPILE) --group dev -c requirements-cluster.txt -o requirements-dev.txt
 	$(COMPILE) pyproject.toml --extra finetune -c requirements.txt -o requirements-finetune.txt

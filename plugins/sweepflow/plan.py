@@ -22,6 +22,8 @@ class Source:
     # Each as typed: PARAM=VALUE, and [JOB.]KEY=VALUE.
     sets: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
+    # A site profile's name, or its file.
+    site: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,9 @@ class Job:
     axes: Mapping[str, Any] = field(default_factory=dict)
     # Each axis value as it was typed, for forms and filters.
     labels: Mapping[str, str] = field(default_factory=dict)
+    # On each of its nodes.
     gpus: int = 0
+    nodes: int = 1
     # Hours; None where the file gives no estimate.
     estimate: float | None = None
     priority: float = 0.0
@@ -92,6 +96,8 @@ class Job:
     launcher: str | None = None
     # Variables that name its run for a tracking tool. Unlike `env`, they are plain text and change no result.
     tracking: Mapping[str, str] = field(default_factory=dict)
+    # The site profile's variables. They expand like `env`, lie beneath it, and change no result.
+    site_env: Mapping[str, str] = field(default_factory=dict)
     # Its own settings for a cluster, over the plan's.
     slurm: Mapping[str, Any] | None = None
     beaker: Mapping[str, Any] | None = None
@@ -140,6 +146,8 @@ class Plan:
     # For `report`: the axes that only repeat a setting, and metric -> "min" or "max", the deciding one first.
     repeats: tuple[str, ...] = ("seed",)
     goals: Mapping[str, str] = field(default_factory=dict)
+    # Where Airflow's tasks run their jobs.
+    backend: Literal["local", "slurm"] = "local"
     slurm: Mapping[str, Any] | None = None
     beaker: Mapping[str, Any] | None = None
     warnings: tuple[Problem, ...] = ()

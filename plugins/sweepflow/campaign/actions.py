@@ -16,14 +16,14 @@ from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import try_lock
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.home import Home
-from sweepflow.store.records import Attempt, Controls, Ending
+from sweepflow.store.records import Attempt, Controls, Ending, Stop
 from sweepflow.words import count, some
 
 Action = Literal["hold", "release", "retry", "cancel"]
 ACTIONS: tuple[Action, ...] = ("hold", "release", "retry", "cancel")
 
 _WORDS = {
-    "hold": ("Held", "running or done"),
+    "hold": ("Held", "running, done or in a cluster's queue"),
     "release": ("Released", "not held"),
     "retry": ("Queued again", "not failed, cancelled or blocked"),
     "cancel": ("Cancelled", "neither running nor queued"),
@@ -81,7 +81,9 @@ def _applies(action: Action, board: Board, done_too: bool) -> Callable[[Job], bo
             or (job.hold and job.id not in released and not facts.result(job.id))
         )
     if action == "hold":
-        return lambda job: board.standings[job.id].state not in ("done", "running")
+        return lambda job: (
+            board.standings[job.id].state not in ("done", "running") and job.id not in facts.tickets
+        )
     if action == "retry":
         states = ("failed", "cancelled", "blocked", *["done"] * done_too)
     else:
@@ -121,12 +123,21 @@ def end(experiment: Experiment, run_id: str, jobs: Iterable[str], ending: Ending
 def cancel(experiment: Experiment, run_id: str, jobs: Iterable[str]) -> None:
     jobs = list(jobs)
     end(experiment, run_id, jobs, Ending("cancelled", "cancelled by hand"))
+    withdraw(experiment, jobs, "cancelled")
     for folder in map(experiment.folder, jobs):
         record = folder.record()
         if record.running:
             folder.ask_to_stop(record.attempts[-1], "cancelled")
         else:
             give_up_redo(folder)
+
+
+def withdraw(experiment: Experiment, jobs: Iterable[str], why: Stop) -> None:
+    """Ask for those that a cluster has. Whoever looks after the tickets next tells the cluster."""
+    if wanted := experiment.tickets().keys() & set(jobs):
+        with experiment.changing_tickets() as tickets:
+            for job in wanted & tickets.keys():
+                tickets[job] = replace(tickets[job], stop=tickets[job].stop or why)
 
 
 def give_up_redo(folder: JobFolder) -> None:

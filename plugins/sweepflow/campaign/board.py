@@ -35,7 +35,7 @@ class Campaign:
         self.by_id = {job.id: job for job in self.jobs}
         self._order = (*in_order(plan), *retired)
         self._chosen = selected(plan, run.request)
-        self._misfits = misfits(plan, machine, rehearsal=self.experiment.rehearsal)
+        self._misfits = {} if run.cluster else misfits(plan, machine, rehearsal=self.experiment.rehearsal)
         self._releasers = releasers_of(plan)
 
     @classmethod
@@ -49,12 +49,15 @@ class Campaign:
 
     def board(self, mirror: Mirror | None = None) -> "Board":
         """As things are now. `mirror` must be older than this call: a task ends after its job's record."""
+        # Before the records, since a ticket goes only after its job's record is final.
+        tickets = self.experiment.tickets()
         self.records.refresh()
         tasks = mirror.tasks if mirror else {}
         facts = Facts(
             experiment=self.experiment,
             run=self.run,
             controls=self.experiment.controls(self.run.id),
+            tickets=tickets,
             env=self.experiment.shell(self.run.id) or dict(os.environ),
             chosen=self._chosen,
             redo=frozenset(self.run.redo),

@@ -76,9 +76,14 @@ def _prepare(experiment: Experiment, listing: Listing, run: Run, conf: Mapping[s
     if request.rehearse:
         experiment.clear_rehearsal()
         return run
+    return make_ready(experiment, plan, run, prospects)
+
+
+def make_ready(experiment: Experiment, plan: Plan, run: Run, prospects: Mapping[str, Prospect]) -> Run:
+    """Bring back the folders that fit again, and copy or note the state of the project's source."""
     for job, prospect in prospects.items():
         folder = experiment.folder(job)
-        if prospect.aside and not request.redo_done and (lock := try_lock(folder.lock)) is not None:
+        if prospect.aside and not run.request.redo_done and (lock := try_lock(folder.lock)) is not None:
             folder.bring_back(prospect.aside)
             os.close(lock)
     if plan.snapshot:

@@ -11,6 +11,7 @@ from sweepflow.plan import Gate, Job
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.paths import job_env, locate
 from sweepflow.store.records import AIRFLOW_RETRIES, Attempt, Controls, Record, Run, Task
+from sweepflow.store.tickets import Ticket
 from sweepflow.words import some
 
 State = Literal["waiting", "held", "running", "done", "failed", "blocked", "cancelled", "skipped"]
@@ -24,6 +25,8 @@ class Standing:
     waits_on: tuple[str, ...] = ()
     # Whether a person or a file from outside keeps it waiting. `reason` then says which.
     paused: bool = False
+    # Whether it waits in a cluster's queue, which counts as paused too.
+    sent: bool = False
 
     @property
     def pending(self) -> bool:
@@ -48,6 +51,7 @@ class Facts:
     experiment: Experiment
     run: Run
     controls: Controls
+    tickets: Mapping[str, Ticket]
     env: Mapping[str, str]
     chosen: frozenset[str] | None
     redo: frozenset[str]
@@ -73,6 +77,9 @@ def standing_of(job: Job, facts: Facts, state_of: Callable[[str], Standing]) -> 
     record, task = facts.record(job.id), facts.task(job.id)
     if record.running:
         return _RUNNING
+    if (ticket := facts.tickets.get(job.id)) and not ticket.is_spent(record):
+        reason = f"being taken back ({ticket.stop})" if ticket.stop else ticket.reason
+        return Standing("waiting", reason, paused=True, sent=True)
     if task.state == "skipped" or (facts.chosen is not None and job.id not in facts.chosen):
         return Standing("skipped", "not chosen for this run")
     ending = facts.controls.endings.get(job.id)

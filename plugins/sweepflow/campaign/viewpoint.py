@@ -37,6 +37,7 @@ class Viewpoint:
             experiment=experiment,
             run=run,
             controls=experiment.controls(run.id),
+            tickets=experiment.tickets(),
             env=experiment.shell(run.id) or dict(os.environ),
             chosen=selected(self._stored.plan(), request) if request.only or request.where else None,
             redo=frozenset(run.redo),

@@ -31,14 +31,27 @@ Sets = Annotated[
 Args = Annotated[
     list[str] | None, Option("--arg", metavar="[JOB.]KEY=VALUE", help="Change an entry of `args`.")
 ]
+Site = Annotated[
+    str | None,
+    Option(metavar="NAME|FILE", envvar="SWEEPFLOW_SITE", help="A cluster's profile: settings and variables."),
+]
+Only = Annotated[
+    list[str] | None, Option(metavar="ID|AXIS=VALUE", help="Only these jobs, and what they need.")
+]
+RerunStale = Annotated[bool, Option("--rerun-stale", help="Run stale jobs again, whatever it costs.")]
+KeepStale = Annotated[bool, Option("--keep-stale", help="Keep the results of stale jobs.")]
 Where = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Only jobs with this value.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Real = Annotated[bool, Option("--real", help="The real jobs, even if the latest run was a rehearsal.")]
 QueueOrder = Annotated[Order | None, Option(help="In place of the file's `order`.")]
 
 
-def source_of(file: Path, variant: str | None, sets: list[str] | None, args: list[str] | None) -> Source:
-    return Source(str(file.expanduser().resolve()), variant, tuple(sets or ()), tuple(args or ()))
+def source_of(
+    file: Path, variant: str | None, sets: list[str] | None, args: list[str] | None, site: str | None = None
+) -> Source:
+    if site and ("/" in site or Path(site).is_file()):
+        site = str(Path(site).expanduser().resolve())
+    return Source(str(file.expanduser().resolve()), variant, tuple(sets or ()), tuple(args or ()), site)
 
 
 def order_of(order: Order | None) -> Literal["priority", "packed"] | None:

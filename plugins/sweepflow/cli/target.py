@@ -47,7 +47,7 @@ class Target:
 
     def _machine(self) -> Machine:
         """That of the Airflow which ran it, whatever this shell's settings are."""
-        settings = stored_settings(self.home) if self.run and self.run.tester is None else None
+        settings = stored_settings(self.home) if self.run and self.run.is_scheduled else None
         return find_machine(settings.gpus if settings else None)
 
 
@@ -71,7 +71,9 @@ def _listing(home: Home, typed: str, variant: str | None) -> Listing:
         return listing
     if path.is_file() or "/" in typed:
         source = Source(str(path.resolve()), variant)
-        same = [each for each in listings(home) if replace(each.source, sets=(), args=()) == source]
+        same = [
+            each for each in listings(home) if replace(each.source, sets=(), args=(), site=None) == source
+        ]
         return next((each for each in same if each.shown), None) or unlisted(
             home, compile_source(home, source)
         )

@@ -80,6 +80,11 @@ def _going(experiment: Experiment, compiled: Compiled, request: Request) -> Run 
     run, listing = experiment.latest_run(), listing_of(experiment.home, experiment.name)
     if run is None or listing is None or not is_active(experiment, run):
         return None
+    if run.cluster:
+        raise UsageError(
+            f"{experiment.name} was submitted to {run.cluster.capitalize()}, and has not ended",
+            f"wait for it, or `sweepflow cancel {experiment.name}`",
+        )
     if run.tester is not None:
         raise UsageError(
             f"`airflow dags test` is running {experiment.name} (pid {run.tester})", "wait for it"

@@ -8,13 +8,16 @@ import os
 import random
 import secrets
 import shlex
+import shutil
 import socket
 import sys
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from sweepflow.catalog.listing import experiment_folders
-from sweepflow.gpus.machine import Machine, find_machine, gpu_setting
+from sweepflow.errors import UsageError
+from sweepflow.gpus.machine import SLURM_FOLLOWERS, WORKERS, Machine, find_machine, gpu_setting
 from sweepflow.store.activity import active_runs
 from sweepflow.store.files import read_record, write_record, write_text
 from sweepflow.store.grants import dispatcher_is_on
@@ -42,10 +45,14 @@ class Settings:
     gpus: str = "auto"
     folders: tuple[str, ...] = field(default=())
     dispatcher: bool = True
+    # The address that the API server listens on, which workers on other nodes must reach.
+    host: str = HOST
+    # Celery's, for workers on several nodes.
+    broker: str = ""
 
     @property
     def url(self) -> str:
-        return f"http://{HOST}:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
     def greeting(self) -> str:
         return f"Airflow is at {self.url} (user {USER}, password {self.password})"
@@ -83,7 +90,11 @@ def configure(home: Home, port: int | None = None) -> Settings:
         gpus=kept.gpus if kept and not os.environ.get("SWEEPFLOW_GPUS") else gpu_setting(),
         folders=kept.folders if kept and not os.environ.get("SWEEPFLOW_EXPERIMENTS") else folders,
         dispatcher=dispatcher_is_on(),
+        host=os.environ.get("AIRFLOW__API__HOST") or (kept.host if kept else HOST),
+        broker=os.environ.get("AIRFLOW__CELERY__BROKER_URL") or old.broker,
     )
+    if settings.gpus == WORKERS:
+        _check_for_workers(settings)
     config = _config(home, settings, find_machine(settings.gpus))
     home.airflow.mkdir(parents=True, exist_ok=True, mode=0o700)
     write_record(home.airflow / "sweepflow.json", settings, mode=0o600)
@@ -95,6 +106,18 @@ def configure(home: Home, port: int | None = None) -> Settings:
         shim = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m {program} "$@"\n'
         write_text(shims(home) / program, shim, mode=0o777)
     return settings
+
+
+def _check_for_workers(settings: Settings) -> None:
+    if find_spec("celery") is None:
+        raise UsageError("workers need Celery", "install sweepflow with its `workers` extra")
+    if not settings.database.startswith("postgresql") or not settings.broker:
+        raise UsageError(
+            "workers need Postgres and Redis",
+            "set AIRFLOW__DATABASE__SQL_ALCHEMY_CONN and AIRFLOW__CELERY__BROKER_URL",
+        )
+    if not settings.dispatcher:
+        raise UsageError("only the dispatcher places jobs on workers", "unset SWEEPFLOW_DISPATCHER")
 
 
 def sqlite_url(home: Home) -> str:
@@ -121,8 +144,7 @@ def _free_port() -> int:
 
 
 def _config(home: Home, settings: Settings, machine: Machine) -> str:
-    # A worker for each running job, each staged one, and a few tasks that have nothing to run.
-    workers = 2 * len(machine.gpus) + machine.cpu_jobs + 4
+    workers = machine.task_slots + SLURM_FOLLOWERS * bool(shutil.which("sbatch"))
     sections: dict[str, dict[str, object]] = {
         "core": {
             "dags_folder": home.loaders,
@@ -138,7 +160,7 @@ def _config(home: Home, settings: Settings, machine: Machine) -> str:
         },
         "database": {"sql_alchemy_conn": settings.database or sqlite_url(home)},
         "api": {
-            "host": HOST,
+            "host": settings.host,
             "port": settings.port,
             "base_url": settings.url,
             "workers": 1,
@@ -160,6 +182,17 @@ def _config(home: Home, settings: Settings, machine: Machine) -> str:
         "workers": {"max_failed_heartbeats": 1_000_000},
         "logging": {"colored_console_log": False},
     }
+    if settings.gpus == WORKERS:
+        sections["core"] |= {"executor": "CeleryExecutor", "parallelism": 4096}
+        # A task that was sent to a lost node is taken back soon, however often that happens.
+        sections["scheduler"] |= {
+            "max_tis_per_query": 64,
+            "task_queued_timeout": 40,
+            "task_queued_timeout_check_interval": 5,
+            "num_stuck_in_queued_retries": 1000,
+        }
+        # Redis hands out again what has gone unacknowledged for long, and jobs last days.
+        sections["celery"] = {"broker_url": settings.broker, "task_acks_late": False, "sync_parallelism": 1}
     parser, text = configparser.ConfigParser(), io.StringIO()
     parser.read_dict(
         {s: {k: str(v).replace("%", "%%") for k, v in keys.items()} for s, keys in sections.items()}

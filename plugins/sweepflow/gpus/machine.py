@@ -9,6 +9,10 @@ from sweepflow.errors import UsageError
 from sweepflow.gpus.nvml import Gpu, real_gpus
 
 USUAL_COUNT = 8
+# As `SWEEPFLOW_GPUS`: those that `sweepflow worker` announces on each node.
+WORKERS = "workers"
+# How many tasks copy the logs of their Slurm jobs at once. The others wait without a process.
+SLURM_FOLLOWERS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,11 @@ class Machine:
     @property
     def indices(self) -> tuple[int, ...]:
         return tuple(gpu.index for gpu in self.gpus)
+
+    @property
+    def task_slots(self) -> int:
+        """A task for each running job, each staged one, and a few that have nothing to run."""
+        return 2 * len(self.gpus) + self.cpu_jobs + 4
 
     def describe(self) -> str:
         if self.kind == "real":

@@ -38,8 +38,7 @@ def recover(folder: JobFolder, job: Job) -> None:
         return
     try:
         record = folder.record()
-        if record.running:
-            attempt = record.attempts[-1]
+        if record.running and not (attempt := record.attempts[-1]).ticket:
             left = processes_of(attempt.token)
             finished = _finished_unwatched(folder, job, attempt)
             end(left, lambda: processes_of(attempt.token), job.grace)

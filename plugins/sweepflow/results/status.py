@@ -79,6 +79,8 @@ class Outlook:
 
 def status_of(home: Home, listing: Listing, machine: Machine, run: Run | None) -> Status:
     board = board_of(home, listing, machine, run)
+    if run and run.cluster:
+        return status_on(board, listing, Outlook(time.time()) if is_going(board) else None)
     others = other_boards(home, machine, beside=listing.name) if is_going(board) else None
     return status_on(board, listing, None if others is None else look_ahead([board, *others]))
 
@@ -167,7 +169,8 @@ def _state_and_reason(
     job: Job, folder: Path, board: Board, outlook: Outlook, active: bool
 ) -> tuple[str, str]:
     standing, record = board.standings[job.id], board.facts.record(job.id)
-    last, outside = record.last, standing.state == "skipped" or not active
+    last = record.last
+    outside = not standing.sent and (standing.state == "skipped" or not active)
     if last and standing.state == "running":
         return _running(job, last, board, outlook)
     if last and last.succeeded and standing.state in ("done", "skipped"):
@@ -190,13 +193,17 @@ def _state_and_reason(
 
 def _running(job: Job, attempt: Attempt, board: Board, outlook: Outlook) -> tuple[str, str]:
     folder = board.facts.experiment.folder(job.id)
-    if not folder.guarded() and folder.record().running:
+    if not attempt.ticket and not folder.guarded() and folder.record().running:
         return "waiting", "interrupted: its guard was lost, and it is queued again"
     if why := folder.stop_asked(attempt):
         return "running", f"stopping ({why})"
     end = attempt.started + board.hours[job.id] * 3600
     words = [f"for {span(max(outlook.now - attempt.started, 0))}"]
     words.append(outlook.until(end) if end > outlook.now else "past its estimate")
+    if attempt.node:
+        words.append(f"on {attempt.node}")
+    if attempt.ticket and (ticket := board.facts.tickets.get(job.id)):
+        words.append(f"as {ticket.cluster.capitalize()}'s job {ticket.id}")
     if job.id not in board.campaign.plan.by_id:
         words.append("its entry was removed")
     elif attempt.fingerprint != job.fingerprint:
@@ -208,6 +215,8 @@ def _waiting(job: Job, board: Board, outlook: Outlook, active: bool) -> str:
     standing, last = board.standings[job.id], board.facts.record(job.id).last
     key = key_of(board.campaign.plan.name, job.id)
     before = f"after attempt {last.number} ({last.cause}): " if last and last.cause else ""
+    if board.facts.run.cluster and not standing.paused:
+        return before + (standing.reason or "not sent; `sweepflow submit` sends it")
     if not active:
         return before + (standing.reason if standing.paused else "no run is going")
     slot = outlook.slots.get(key)
@@ -234,7 +243,9 @@ def _notes(home: Home, listing: Listing, board: Board, active: bool) -> Iterable
         return
     if run.code and run.code != code_state(Path(listing.source.path)):
         yield "The code has changed since this run began; jobs yet to start will use it (see `snapshot`)."
-    if run.tester is not None:
+    if run.cluster:
+        yield f"This run is in {run.cluster.capitalize()}'s hands, so there is no forecast."
+    elif run.tester is not None:
         yield "This run is an `airflow dags test`: one job at a time, in Airflow's order."
     elif pulse is None:
         yield "The dispatcher is not running. Jobs that have started go on; `sweepflow up` takes up the rest."

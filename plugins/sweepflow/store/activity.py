@@ -13,6 +13,8 @@ def is_active(experiment: Experiment, run: Run | None = None) -> bool:
     run = run or experiment.latest_run()
     if run is None:
         return False
+    if run.cluster:
+        return bool(experiment.tickets())
     if run.tester is not None:
         return Path(f"/proc/{run.tester}").exists()
     mirror = experiment.mirror(run.id)
@@ -23,9 +25,7 @@ def active_runs(home: Home) -> list[tuple[Experiment, Run]]:
     """Those that Airflow's scheduler runs, each with the folder that holds its jobs."""
     experiments = [Experiment(home, path.name) for path in sorted(home.runs.glob("*"))]
     latest = [(experiment, experiment.latest_run()) for experiment in experiments]
-    return [
-        (each.of(run), run) for each, run in latest if run and run.tester is None and is_active(each, run)
-    ]
+    return [(each.of(run), run) for each, run in latest if run and run.is_scheduled and is_active(each, run)]
 
 
 def running_jobs(home: Home) -> list[JobFolder]:

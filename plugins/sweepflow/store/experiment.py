@@ -12,6 +12,7 @@ from sweepflow.store.files import locked, read_record, write_record
 from sweepflow.store.folder import OURS, Aside, JobFolder, shelf_of
 from sweepflow.store.home import Home
 from sweepflow.store.records import Controls, Mirror, Run
+from sweepflow.store.tickets import Ticket, Tickets
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,23 @@ class Experiment:
                 if new != old:
                     write_record(file, new)
             return after
+
+    @property
+    def tickets_file(self) -> Path:
+        return self.path / OURS / "tickets.json"
+
+    def tickets(self) -> Mapping[str, Ticket]:
+        """By job. They belong to no run, so a new run never starts a job that a cluster still has."""
+        return (read_record(self.tickets_file, Tickets) or Tickets()).jobs
+
+    @contextmanager
+    def changing_tickets(self) -> Iterator[dict[str, Ticket]]:
+        with locked(self._records / "tickets.lock"):
+            before = self.tickets()
+            after = dict(before)
+            yield after
+            if after != before:
+                write_record(self.tickets_file, Tickets(after))
 
     def clear_rehearsal(self) -> None:
         """A rehearsal's folders hold nothing but our own records, and the next one starts from none."""

@@ -31,7 +31,7 @@ def expand(text: str, env: Mapping[str, str], *, unset: str | None = None) -> st
 def job_env(job: Job, inherited: Mapping[str, str]) -> dict[str, str]:
     """Each declared value sees the inherited variables and those declared before it."""
     env = dict(inherited)
-    for name, value in job.env.items():
+    for name, value in (*job.site_env.items(), *job.env.items()):
         env[name] = expand(value, env, unset="")
     return env
 

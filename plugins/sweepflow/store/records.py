@@ -7,6 +7,7 @@ from typing import Any, Literal
 # `stopped` is a stop that somebody meant; `interrupted` is one that nobody did.
 Outcome = Literal["running", "done", "accepted", "failed", "stopped", "interrupted"]
 Stop = Literal["cancelled", "cleared", "marked failed", "marked success", "stopped", "interrupted"]
+Cluster = Literal["slurm", "beaker"]
 
 # Every task has this many retries in Airflow, so that a crash of Airflow never ends one and a failed task
 # is always meant. A job's own `retries` are counted in its record.
@@ -49,6 +50,10 @@ class Attempt:
     lines: tuple[str, ...] = ()
     # Whether another attempt follows unasked.
     retry: bool = False
+    # The worker node that it ran on, where there are several.
+    node: str = ""
+    # The token of its ticket, if a cluster ran it.
+    ticket: str = ""
 
     @property
     def succeeded(self) -> bool:
@@ -113,6 +118,13 @@ class Run:
     tester: int | None = None
     # Why no job of it can start, such as a choice in the trigger form that matches nothing.
     error: str = ""
+    # Set where `submit` handed the run to a cluster, and Airflow has no part in it.
+    cluster: Cluster | None = None
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether Airflow's scheduler runs it."""
+        return self.tester is None and self.cluster is None
 
 
 @dataclass(frozen=True, slots=True)

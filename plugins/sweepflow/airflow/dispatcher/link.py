@@ -140,7 +140,7 @@ class Link:
         """Take the last look at a run that Airflow has ended, or has lost."""
         experiment, live = Experiment(self._home, name), self._lives.get(name)
         run = live.campaign.run if live else experiment.latest_run()
-        if run is None or run.id == unless or run.tester is not None or not is_active(experiment, run):
+        if run is None or run.id == unless or not run.is_scheduled or not is_active(experiment, run):
             return
         row, tasks = tables.one_run(name, run.id), tables.tasks_of(name, run.id)
         if row and row.state in ("queued", "running"):

@@ -1,0 +1,80 @@
+"""What `submit` hands to a cluster, and the run that stands for it in the records."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from sweepflow.campaign.board import Board, Campaign
+from sweepflow.campaign.freshness import Prospect
+from sweepflow.campaign.graph import in_order, upstream
+from sweepflow.campaign.opening import foresee, make_ready, to_redo
+from sweepflow.catalog.refresh import Compiled, choose
+from sweepflow.errors import UsageError
+from sweepflow.gpus.machine import USUAL_COUNT, virtual_machine
+from sweepflow.plan import Job
+from sweepflow.store.activity import is_active
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.records import Cluster, Request, Run
+
+
+@dataclass(frozen=True)
+class Handover:
+    experiment: Experiment
+    compiled: Compiled
+    # As a new run would find things, so a job that failed earlier is waiting here.
+    board: Board
+    prospects: Mapping[str, Prospect]
+    # What can be sent, each after the jobs that it waits for.
+    jobs: tuple[Job, ...]
+    # Jobs that wait for something that a cluster knows nothing of, each with the reason.
+    withheld: Mapping[str, str]
+    done: tuple[str, ...]
+    # Sent earlier, and not ended.
+    away: tuple[str, ...]
+
+    @classmethod
+    def of(cls, experiment: Experiment, compiled: Compiled, request: Request, to: Cluster) -> "Handover":
+        """Changes nothing."""
+        plan, going = compiled.plan, _going(experiment)
+        if going and going.cluster != to:
+            where = going.cluster.capitalize() if going.cluster else "Airflow"
+            raise UsageError(
+                f"{plan.name} is running on {where}", f"wait for it, or `sweepflow cancel {plan.name}`"
+            )
+        prospects = foresee(plan, experiment, request, os.environ)
+        run = Run("", time.time(), request, to_redo(prospects, request), cluster=to)
+        board = Campaign(experiment.home, plan, run, virtual_machine(USUAL_COUNT)).board()
+        jobs, done, away, withheld = [], [], [], dict[str, str]()
+        for job in (job for job in in_order(plan) if job.id in prospects):
+            standing = board.standings[job.id]
+            if standing.state == "done" or prospects[job.id].kind == "returns":
+                done.append(job.id)
+            elif standing.state == "running" or standing.sent:
+                away.append(job.id)
+            elif standing.paused or standing.ended:
+                withheld[job.id] = standing.reason
+            elif before := next((each for each in upstream(job) if each in withheld), None):
+                withheld[job.id] = f"waits for {before}, which is not sent"
+            else:
+                jobs.append(job)
+        return cls(experiment, compiled, board, prospects, tuple(jobs), withheld, tuple(done), tuple(away))
+
+    def open_run(self, *, resume: Run | None = None) -> Run:
+        """Put the plan in force and record the run: `resume`, or the one that is going, or a new one."""
+        choose(self.experiment.home, self.compiled)
+        run = self.board.facts.run
+        if earlier := resume or _going(self.experiment):
+            same = (earlier.request.only, earlier.request.where) == (run.request.only, run.request.where)
+            request = run.request if same else replace(run.request, only=(), where={})
+            run = replace(run, id=earlier.id, started=earlier.started, request=request)
+        else:
+            run = replace(run, id=time.strftime("submit_%Y-%m-%d_%H-%M-%S_") + os.urandom(2).hex())
+        run = make_ready(self.experiment, self.compiled.plan, run, self.prospects)
+        self.experiment.save_run(run)
+        return run
+
+
+def _going(experiment: Experiment) -> Run | None:
+    run = experiment.latest_run()
+    return run if run and is_active(experiment, run) else None

@@ -1,0 +1,43 @@
+"""What `run` and `submit` are asked for: which jobs, and what to do about stale ones."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+import typer
+
+from sweepflow.campaign.freshness import CHEAP_SECONDS, Prospect
+from sweepflow.campaign.opening import stale_seconds
+from sweepflow.campaign.selection import parse_where
+from sweepflow.cli.output import aside
+from sweepflow.errors import UsageError
+from sweepflow.store.records import Request
+from sweepflow.words import count, span
+
+
+def request_of(only: list[str] | None, *, rerun_stale: bool, keep_stale: bool) -> Request:
+    if rerun_stale and keep_stale:
+        raise UsageError("--rerun-stale and --keep-stale exclude each other", "give one of them")
+    return Request(
+        only=tuple(term for term in only or () if "=" not in term),
+        where=parse_where(term for term in only or () if "=" in term),
+        stale="rerun" if rerun_stale else "keep" if keep_stale else "auto",
+    )
+
+
+def settle_stale(prospects: Mapping[str, Prospect], request: Request) -> Request:
+    """Nothing costly is redone, or passed over, unasked."""
+    stale, cost = {job: each for job, each in prospects.items() if each.at_stake}, stale_seconds(prospects)
+    if not stale:
+        return request
+    summary = f"{count(len(stale), 'stale job')}, which took {span(cost)} in all"
+    for job, each in list(stale.items())[:8]:
+        aside(f"{job} is stale: {each.reason}")
+    if request.stale == "auto" and cost >= CHEAP_SECONDS:
+        if not sys.stdin.isatty():
+            raise UsageError(
+                f"there are {summary}", "say --rerun-stale or --keep-stale; `plan --diff` lists them"
+            )
+        request = replace(request, stale="rerun" if typer.confirm(f"Run again {summary}?") else "keep")
+    aside(f"{'Keeping' if request.stale == 'keep' else 'Running again'} {summary}.")
+    return request

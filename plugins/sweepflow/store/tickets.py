@@ -1,0 +1,38 @@
+"""Jobs that are in a cluster's hands. A ticket is written before its job is sent, so none is sent twice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sweepflow.store.records import AIRFLOW_RETRIES, Cluster, Record, Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    cluster: Cluster
+    # Our name for the submission. The attempts that it leads to carry it.
+    token: str
+    run_id: str
+    # The key of the cached plan that the job was sent from.
+    plan: str
+    sent: float
+    # The cluster's name for the job. Empty until the cluster has answered.
+    id: str = ""
+    # Where the job stands there, in words.
+    reason: str = ""
+    # Set once somebody wants it back. The ticket stays until the cluster has let go of the job.
+    stop: Stop | None = None
+    max_tries: int = AIRFLOW_RETRIES
+    # Whether the job is to run even if it is done and not stale.
+    redo: bool = False
+    # The file in which the cluster says why the job could not begin.
+    errors: str = ""
+
+    def is_spent(self, record: Record) -> bool:
+        """Whether the job has had its last attempt, though the cluster may not have said so yet."""
+        last = record.last
+        return bool(last and last.ticket == self.token and not record.running and not last.retry)
+
+
+@dataclass(frozen=True, slots=True)
+class Tickets:
+    jobs: Mapping[str, Ticket] = field(default_factory=dict)
