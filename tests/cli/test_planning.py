@@ -81,3 +81,14 @@ def test_commands_work_before_anything_has_run(lab):
     assert [job["state"] for job in lab.json("status", "study")["jobs"]] == ["held"]
     assert "has not started yet" in lab.cli("logs", "study", "a")
     assert "not running" in lab.cli("down")
+
+
+def test_a_plan_counts_every_node_and_takes_a_site(lab):
+    study = lab.study("x", {"wide": {"gpus": 8, "nodes": 4, "estimate": 2, "run": "train"}})
+    said = lab.cli("plan", study.file)
+    assert "4 × 8" in said and "64.0 GPU-hours" in said
+    site = lab.folder / "_site.yaml"
+    site.write_text("slurm: {srun: true}")
+    (job,) = lab.json("plan", study.file, "--site", site)["jobs"]
+    assert job["nodes"] == 4 and "SWEEPFLOW_SRUN" in job["command"]
+    assert "no site profile 'nowhere'" in lab.cli("check", study.file, "--site", "nowhere", status=2)

@@ -25,6 +25,7 @@ def plan_of(
     form: dict[str, Any] | None = None,
     files: dict[str, str] | None = None,
     runs: str = "/home/runs",
+    site: str | None = None,
 ) -> Plan:
     def read(wanted: Path) -> bytes:
         found = {path: text, **(files or {})}.get(str(wanted))
@@ -32,7 +33,7 @@ def plan_of(
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         return found if isinstance(found, bytes) else dedent(found).lstrip("\n").encode()
 
-    return load(Source(path, variant, sets, args), Path(runs), read=read, params=form)
+    return load(Source(path, variant, sets, args, site), Path(runs), read=read, params=form)
 
 
 def entry(keys: str, top: str = "") -> str:

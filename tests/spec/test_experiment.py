@@ -98,7 +98,7 @@ def test_top_level_keys(top: str, field: str, value: object) -> None:
         ("order: pack", "did you mean 'packed'"),
         ("min_free_disk: 5", "size with a unit"),
         ("gpus: 1", "under 'defaults'"),
-        ("backend: slurm", "not supported yet"),
+        ("backend: beaker", "sweepflow submit --to beaker"),
         ("notify: {command: a, on: [fail]}", "did you mean 'failure'"),
         ("notify: {on: end}", "either 'command' or 'notifier'"),
         ("reservations: {gpu: {gpus: [1]}}", "own pools"),

@@ -20,6 +20,9 @@ def rows(header: str) -> list[list[str]]:
 
 @pytest.mark.parametrize(("kind", "text"), EXAMPLES, ids=range(len(EXAMPLES)))
 def test_each_example_compiles_without_a_warning(kind: str, text: str) -> None:
+    if text.startswith("# sites/"):
+        assert plan_of("jobs: {a: {run: x}}", site="/s.yaml", files={"/s.yaml": text}).jobs[0].site_env
+        return
     plan = plan_of(text.encode(), path=f"/project/example.{kind}")
     assert plan.jobs and not plan.warnings
     for variant in plan.variants:

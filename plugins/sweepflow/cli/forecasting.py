@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from sweepflow.cli.loading import load_plan
-from sweepflow.cli.options import Args, File, Json, QueueOrder, Sets, Variant, order_of, source_of
+from sweepflow.cli.options import Args, File, Json, QueueOrder, Sets, Site, Variant, order_of, source_of
 from sweepflow.cli.output import aside, gpu_list, print_json, print_table
 from sweepflow.store.home import Home
 from sweepflow.words import clock, count, some, span
@@ -24,6 +24,7 @@ def simulate(
     variant: Variant = None,
     sets: Sets = None,
     args: Args = None,
+    site: Site = None,
     gpus: Annotated[int | None, Option(min=1, max=4096, metavar="N", help="As if there were N GPUs.")] = None,
     order: QueueOrder = None,
     assume_files: Annotated[bool, Option("--assume-files", help="Take files from outside as there.")] = False,
@@ -43,7 +44,7 @@ def simulate(
     from sweepflow.results.moments import seconds_until
 
     left = None if deadline is None else seconds_until(deadline, datetime.now())
-    home, compiled = Home.current(), load_plan(source_of(file, variant, sets, args))
+    home, compiled = Home.current(), load_plan(source_of(file, variant, sets, args, site))
     what_if = WhatIf(
         gpus,
         order_of(order),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -9,10 +10,10 @@ from typer import Option
 from sweepflow.cli.explaining import print_explanation
 from sweepflow.cli.importing import import_
 from sweepflow.cli.loading import load_plan
-from sweepflow.cli.options import Args, File, Json, Sets, Variant, source_of
+from sweepflow.cli.options import Args, File, Json, Sets, Site, Variant, source_of
 from sweepflow.cli.output import gpu_list, print_json, print_table
 from sweepflow.errors import Problem, SpecError
-from sweepflow.plan import Job, Plan, Source
+from sweepflow.plan import Job, Plan
 from sweepflow.store.home import Home
 from sweepflow.words import count, some, span
 
@@ -20,15 +21,17 @@ if TYPE_CHECKING:
     from sweepflow.campaign.freshness import Prospect
 
 
-def check(file: File, variant: Variant = None, sets: Sets = None, args: Args = None) -> None:
+def check(
+    file: File, variant: Variant = None, sets: Sets = None, args: Args = None, site: Site = None
+) -> None:
     """Report every mistake in a file and its variants, each with its line and a fix."""
     from sweepflow.catalog.refresh import name_clash
 
-    source = source_of(file, variant, sets, args)
+    source = source_of(file, variant, sets, args, site)
     plans, problems = [load_plan(source)], dict[Problem, None]()
     for name in () if variant else plans[0].variants:
         try:
-            plans.append(load_plan(Source(source.path, name, source.sets, source.args), quietly=True))
+            plans.append(load_plan(replace(source, variant=name), quietly=True))
         except SpecError as error:
             problems |= dict.fromkeys(error.problems)
     if clash := name_clash(Home.current(), plans[0]):
@@ -44,6 +47,7 @@ def plan(
     variant: Variant = None,
     sets: Sets = None,
     args: Args = None,
+    site: Site = None,
     as_json: Json = False,
     diff: Annotated[bool, Option("--diff", help="Compare with what has run.")] = False,
     explain: Annotated[
@@ -55,9 +59,10 @@ def plan(
     from sweepflow.store.experiment import Experiment
     from sweepflow.store.records import Record
 
+    source = source_of(file, variant, sets, args, site)
     if explain is not None:
-        return print_explanation(source_of(file, variant, sets, args), explain, as_json)
-    compiled = load_plan(source_of(file, variant, sets, args))
+        return print_explanation(source, explain, as_json)
+    compiled = load_plan(source)
     experiment = Experiment(Home.current(), compiled.name)
     has_history = experiment.path.exists() and any(job.estimate is None for job in compiled.jobs)
     hours = expected_hours(
@@ -89,6 +94,7 @@ def _plan_json(compiled: Plan, hours: Mapping[str, float]) -> dict[str, object]:
         {
             "id": job.id,
             "gpus": job.gpus,
+            "nodes": job.nodes,
             "priority": job.priority,
             "est_hours": hours[job.id],
             "axes": job.axes,
@@ -108,7 +114,7 @@ def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
     rows = (
         (
             job.id,
-            job.gpus,
+            f"{job.nodes} × {job.gpus}" if job.nodes > 1 else job.gpus,
             f"{job.priority:g}",
             span(hours[job.id] * 3600),
             some(_deps(job) + ["a release"] * job.hold, 2),
@@ -116,7 +122,7 @@ def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
         for job in compiled.jobs
     )
     print_table(("job", "GPUs", "priority", "estimate", "waits for"), rows, right=(1, 2, 3))
-    gpu_hours = sum(job.gpus * hours[job.id] for job in compiled.jobs)
+    gpu_hours = sum(job.gpus * job.nodes * hours[job.id] for job in compiled.jobs)
     print(f"\n{compiled.name}: {count(len(compiled.jobs), 'job')}, {gpu_hours:,.1f} GPU-hours")
     for name, gpus in compiled.reservations.items():
         members = sum(job.reservation == name for job in compiled.jobs)

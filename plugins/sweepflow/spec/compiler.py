@@ -7,6 +7,7 @@ from typing import Any
 
 from sweepflow.plan import Job, Plan, Source
 from sweepflow.spec import convert, graph, ids, keys, overrides, settings
+from sweepflow.spec.clusters import Cluster, Site
 from sweepflow.spec.document import Read
 from sweepflow.spec.draft import Draft
 from sweepflow.spec.entry import Entries, Entry, checked, compile_layer, compile_lets
@@ -20,7 +21,7 @@ from sweepflow.spec.running import Runner
 from sweepflow.spec.scope import Params, Scope
 from sweepflow.spec.sources import Sources
 from sweepflow.spec.template import compile_value
-from sweepflow.spec.values import Map, Place, Written, is_unset, place_of, plain, shown
+from sweepflow.spec.values import Map, Place, has_expression, is_unset, place_of, plain, shown
 
 
 class Compiler:
@@ -37,14 +38,16 @@ class Compiler:
         self._names = {"params": self._params, "vars": self._constants("vars")}
         self._lets = compile_lets(top, problems)
 
-    def plan(self, runs: Path, variants: Iterable[str]) -> Plan:
+    def plan(self, runs: Path, variants: Iterable[str], site: Site) -> Plan:
         name = self._name(variants)
         root = str(runs / name)
         reservations = self._reservations()
         queue = {key: self._setting(key) for key, spec in keys.TOP_VALUES.items() if spec.shapes}
         drafts = self._made = self._drafts(root)
         runner = self._runner = Runner(root, self._sources, self._problems)
-        finisher = Finisher(str(self._path.parent), name, runner, reservations.declared, self._problems)
+        folder = str(self._path.parent)
+        cluster = Cluster(queue, site, folder)
+        finisher = Finisher(folder, name, runner, cluster, reservations.declared, self._problems)
         shapes = [finisher.shape(draft) for draft in drafts]
         # Nothing that has been worked out so far may differ between two runs of one DAG.
         form_params = tuple(param for param in self._values if param not in self._params.read)
@@ -64,7 +67,7 @@ class Compiler:
             notify=self._notify(),
             min_free_bytes=queue.pop("min_free_disk"),
             warnings=self._problems.warnings,
-            **queue,
+            **queue | cluster.plan_fields,
             **report,
         )
 
@@ -78,7 +81,7 @@ class Compiler:
         constants = {}
         for name, value, place in keys.section(self._top, key, self._problems):
             constants[name] = value
-            if _has_expression(value):
+            if has_expression(value):
                 fix = "move it under 'let', and use it by its bare name"
                 self._problems.error(
                     place, f"'{key}' holds constants, and '{name}' has an expression in it", fix
@@ -230,9 +233,3 @@ class Compiler:
         entries = {draft.id: draft.entry for draft in drafts}
         if len(entries) == len(jobs):
             graph.report_cycles(jobs, lambda job, key: entries[job].places[key], self._problems)
-
-
-def _has_expression(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_expression, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Written)

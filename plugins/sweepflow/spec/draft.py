@@ -121,8 +121,8 @@ class _Job(View):
             if not draft.id:
                 raise Mistake(f"job.{key} is not known yet here", "use the axes")
             return draft.id if key == "id" else draft.dir if key == "dir" else draft.config_path
-        if key == "gpus":
-            return draft.setting("gpus")
+        if key in ("gpus", "nodes"):
+            return draft.setting(key)
         if key == "name":
             return draft.entry.name
         value = AT_FIRST[key]
@@ -130,7 +130,8 @@ class _Job(View):
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(("id", "name", "dir", "gpus", *["config"] * bool(self._draft.entry.config), *AT_FIRST))
+        config = ["config"] * bool(self._draft.entry.config)
+        return iter(("id", "name", "dir", "gpus", "nodes", *config, *AT_FIRST))
 
 
 class _Needs(View):

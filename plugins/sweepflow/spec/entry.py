@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweepflow.spec import convert, keys, paths
+from sweepflow.spec import clusters, convert, keys, paths
 from sweepflow.spec.config import Config
 from sweepflow.spec.matrix import Matrix
 from sweepflow.spec.problems import Mistake, Problems
@@ -27,6 +27,7 @@ class Entry:
     # Layers, lowest first. Each may be an expression, so they can only be merged job by job.
     args: list[Template] = field(default_factory=list)
     env: list[Template] = field(default_factory=list)
+    clusters: dict[str, list[Template]] = field(default_factory=dict)
     cwd: Template | None = None
     config: Config | None = None
     template: Template | None = None
@@ -109,6 +110,9 @@ class Entries:
         entry.incomplete = bool(entry.failed & {"matrix", "exclude", "include", "if", "id", "baseline"})
         entry.args = self._layers("args", (self._defaults, own))
         entry.env = self._layers("env", (self._top, self._defaults, own))
+        entry.clusters = {
+            key: layers for key in clusters.READERS if (layers := self._layers(key, (self._defaults, own)))
+        }
         entry.config = self._config((self._defaults, own))
         return entry
 

@@ -41,7 +41,7 @@ class Launchers:
                     place, f"'{option}' would leave the leased GPUs, and is left out", _LEASED
                 )
             else:
-                fix = "remove it; 'gpus', or the launcher's 'processes', sets how many there are"
+                fix = "remove it; 'nodes', and 'gpus' or the launcher's 'processes', set how many there are"
                 self._problems.warn(place, f"'{option}' is chosen for each job, and is left out", fix)
         if chosen.name == "accelerate" and self._names_gpus(chosen.options.get("config_file"), cwd, place):
             return replace(chosen, options={**chosen.options, "gpu_ids": "all"})

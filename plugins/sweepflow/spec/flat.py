@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from sweepflow.plan import Gate, Job, Plan, Source
-from sweepflow.spec import command, convert, graph, ids, keys, limits, paths, quoting, settings
+from sweepflow.spec import clusters, command, convert, graph, ids, keys, limits, paths, quoting, settings
+from sweepflow.spec.harness import Harness
 from sweepflow.spec.problems import Mistake, Problems, closest, suggest
-from sweepflow.spec.values import Map, Place, Raw, plain, shown
+from sweepflow.spec.values import Map, Place, plain, shown
 
 _VALUES = {
     ("est_hours" if name == "estimate" else name): name for name in keys.JOB_VALUES if name != "reservation"
@@ -27,6 +28,7 @@ _JOB = (
     "outputs",
     "releases",
     *_VALUES,
+    *clusters.READERS,
 )
 _SYNONYMS = {"estimate": "est_hours", "needs": "deps", "run": "command"}
 _TOP = ("name", "jobs", "reservations", "cwd", *keys.TOP_VALUES)
@@ -45,7 +47,7 @@ class FlatPlan:
         self._cwd: str | None = self._get(self._top, "cwd", _path)
         self._written: dict[str, Map] = {}
 
-    def plan(self, runs: Path) -> Plan:
+    def plan(self, runs: Path, site: clusters.Site) -> Plan:
         stem = self._path.stem
         default = settings.name_from(self._path.parent.name if stem.lower() == "plan" else stem)
         name = self._get(self._top, "name", settings.name, default)
@@ -53,7 +55,8 @@ class FlatPlan:
             key: self._get(self._top, key, spec.convert, spec.default)
             for key, spec in keys.TOP_VALUES.items()
         }
-        jobs = self._jobs()
+        cluster = clusters.Cluster(values, site, str(self._path.parent))
+        jobs = [self._placed(job, cluster, str(runs / name)) for job in self._jobs()]
         reservations, members = self._reservations()
         jobs = [replace(job, reservation=members[job.id]) if job.id in members else job for job in jobs]
         jobs = graph.with_producers([self._linked(job) for job in jobs], str(runs / name))
@@ -65,8 +68,18 @@ class FlatPlan:
             reservations=reservations,
             min_free_bytes=values.pop("min_free_disk"),
             warnings=self._problems.warnings,
-            **values,
+            **values | cluster.plan_fields,
         )
+
+    def _placed(self, job: Job, cluster: clusters.Cluster, root: str) -> Job:
+        written = self._written[job.id]
+        own = {
+            key: [self._get(written, key, read)] for key, read in clusters.READERS.items() if key in written
+        }
+        fields = cluster.job_fields(job.nodes, own)
+        if cluster.uses_srun(fields.get("slurm")):
+            fields["command"] = Harness(f"{root}/{job.id}", in_tasks=True).around(job.command, {})
+        return replace(job, **fields) if any(fields.values()) else job
 
     def _place(self, job: str, key: str) -> Place:
         written = self._written[job]
@@ -144,10 +157,10 @@ class FlatPlan:
         folder = paths.escaped(str(self._path.parent))
         env, secrets = get(
             "env",
-            lambda value: command.merged_env([command.env_layer(_own(convert.mapping(value)))]),
+            lambda value: command.merged_env([command.env_layer(paths.typed(convert.mapping(value)))]),
             ({}, {}),
         )
-        inputs = get("inputs", lambda value: tuple(paths.files(_own(value))), ())
+        inputs = get("inputs", lambda value: tuple(paths.files(paths.typed(value))), ())
         axes = get("axes", convert.mapping, {})
         deps = get("deps", _deps, {})
         values = {
@@ -166,7 +179,7 @@ class FlatPlan:
             after=tuple(deps.get("after", ())),
             gates=tuple(map(Gate, deps.get("file", ()))),
             releases=get("releases", _texts, ()),
-            outputs=get("outputs", lambda value: tuple(paths.outputs(_own(value))), ()),
+            outputs=get("outputs", lambda value: tuple(paths.outputs(paths.typed(value))), ()),
             inputs=inputs,
             env=env,
             secrets=secrets,
@@ -221,17 +234,8 @@ class FlatPlan:
         return found.real, members
 
 
-def _own(value: Any) -> Any:
-    """All text in a flat plan is the user's own, so its `~` and `$VAR` are there to be expanded."""
-    if isinstance(value, dict):
-        return {key: _own(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_own(item) for item in value]
-    return Raw(value) if isinstance(value, str) else value
-
-
 def _path(value: Any) -> str:
-    return paths.path(_own(value))
+    return paths.path(paths.typed(value))
 
 
 def _texts(value: Any) -> tuple[str, ...]:

@@ -1,9 +1,9 @@
-"""What goes around a job's own command: its config file, its launcher and its template."""
+"""What goes around a job's own command: its config file, its launcher, srun and its template."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from sweepflow.spec import config, launcher, wrapper
+from sweepflow.spec import config, launcher, quoting, wrapper
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,13 +16,18 @@ class Harness:
     launcher_flags: str = ""
     template: str = ""
     placeholder: str = wrapper.PLACEHOLDER
+    # Whether srun starts the command, once for each of the job's tasks.
+    in_tasks: bool = False
 
     def around(self, command: str, values: dict[Any, Any]) -> str:
+        files = {self.config_path: config.text(values, self.config_path)} if self.config_path else {}
         if self.launcher:
             command = launcher.launched(command, self.launcher, self.launcher_flags)
+        if self.in_tasks:
+            script = f"{self.folder}/.sweepflow/task.sh"
+            files[script] = command.rstrip("\n")
+            command = f"${{SWEEPFLOW_SRUN-}} bash -e -o pipefail {quoting.word(script)}"
         if self.template:
             script = f"{self.folder}/.sweepflow/command.sh"
             command = wrapper.wrapped(command, self.template, self.placeholder, script)
-        if self.config_path:
-            command = f"{wrapper.writing(self.config_path, config.text(values, self.config_path))}\n{command}"
-        return command
+        return "\n".join([*map(wrapper.writing, files, files.values()), command])

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from sweepflow.plan import Gate, Job
-from sweepflow.spec import command, convert, keys, limits, paths, tracking
+from sweepflow.spec import clusters, command, convert, keys, limits, paths, tracking
 from sweepflow.spec.draft import Draft
 from sweepflow.spec.problems import Problems, suggest
 from sweepflow.spec.running import Runner
@@ -22,12 +22,14 @@ class Finisher:
         folder: str,
         experiment: str,
         runner: Runner,
+        cluster: clusters.Cluster,
         reservations: Mapping[str, tuple[int, ...]],
         problems: Problems,
     ) -> None:
         self._folder = paths.escaped(folder)
         self._experiment = experiment
         self._runner = runner
+        self._cluster = cluster
         self._reservations = reservations
         self._problems = problems
         self._size = 0
@@ -55,6 +57,7 @@ class Finisher:
         if entry.cwd:
             cwd = draft.attempt("cwd", entry.cwd, self._problems, partial(_cwd, draft, entry.cwd))
         inputs = self._listed(draft, "inputs")
+        placed = self._cluster.job_fields(shape["nodes"] or 1, self._cluster_layers(draft))
         job = Job(
             id=draft.id,
             name=entry.name,
@@ -66,7 +69,8 @@ class Finisher:
             **shape,
             **self._settings(draft, _OTHERS),
             tracking=self._tracking(draft),
-            **self._runner.fields(draft, cwd, inputs),
+            **placed,
+            **self._runner.fields(draft, cwd, inputs, self._cluster.uses_srun(placed.get("slurm"))),
         )
         self._size += len(job.command) + len(job.late or "") + sum(map(len, job.env.values()))
         self._size += limits.VALUE_WEIGHT * (len(job.gates) + len(job.inputs) + len(job.outputs)) * 10
@@ -89,6 +93,12 @@ class Finisher:
         found = [self._runner.once(draft, key, template, work) or () for template in draft.entry.lists[key]]
         return tuple(dict.fromkeys(item for items in found for item in items))
 
+    def _cluster_layers(self, draft: Draft) -> dict[str, list[clusters.Settings | None]]:
+        return {
+            key: [self._runner.once(draft, key, layer, partial(_cluster_layer, key)) for layer in layers]
+            for key, layers in draft.entry.clusters.items()
+        }
+
     def _tracking(self, draft: Draft) -> dict[str, str]:
         chosen = draft.checked("tracking", self._problems)
         return tracking.variables(chosen, self._experiment, draft.entry.name, draft.id) if chosen else {}
@@ -97,6 +107,11 @@ class Finisher:
 def _cwd(draft: Draft, template: Template) -> str | None:
     value = draft.early("cwd", template, in_path=True)
     return None if is_unset(value) else convert.named("cwd", paths.path, value)
+
+
+def _cluster_layer(key: str, draft: Draft, template: Template) -> Any:
+    value = draft.early(key, template)
+    return {} if is_unset(value) else convert.named(key, clusters.READERS[key], value)
 
 
 def _entries(key: str, draft: Draft, template: Template) -> Any:

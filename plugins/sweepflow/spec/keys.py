@@ -21,6 +21,7 @@ class Key:
 
 JOB_VALUES = {
     "gpus": Key(convert.count, 0),
+    "nodes": Key(convert.positive_count, 1),
     "priority": Key(convert.number, 0.0),
     "reservation": Key(convert.text),
     "hold": Key(convert.boolean, False),
@@ -32,8 +33,6 @@ JOB_VALUES = {
     "grace": Key(convert.seconds, 30.0, shapes=False),
     "stall": Key(convert.positive_seconds, shapes=False),
     "metrics": Key(convert.text, shapes=False),
-    "slurm": Key(clusters.slurm, shapes=False),
-    "beaker": Key(clusters.beaker, shapes=False),
 }
 # These say how the job is made, and are not kept in it.
 JOB_FORMS = {
@@ -51,6 +50,7 @@ JOB = (
     *JOB_VALUES,
     *JOB_FORMS,
     *JOB_LISTS,
+    *clusters.READERS,
 )
 
 TOP_VALUES = {
@@ -60,8 +60,8 @@ TOP_VALUES = {
     "cpu_fallback": Key(convert.boolean, False),
     "failure_streak": Key(convert.count, 3),
     "min_free_disk": Key(convert.size, 1_000_000_000),
-    "slurm": Key(clusters.slurm),
-    "beaker": Key(clusters.beaker),
+    "backend": Key(clusters.backend, "local"),
+    **{name: Key(read) for name, read in clusters.READERS.items()},
 }
 TOP = (
     *("name", "jobs", "params", "vars", "let", "env", "defaults", "variants", "extends"),
@@ -69,7 +69,6 @@ TOP = (
     *TOP_VALUES,
 )
 
-NOT_BUILT = ("backend",)
 # What other tools call the same thing.
 _SYNONYMS = {
     **dict.fromkeys(("command", "cmd", "script"), "run"),
@@ -89,9 +88,6 @@ def known(mapping: Map, allowed: Collection[str], problems: Problems) -> Map:
         name, place = as_text(key), mapping.places[key]
         if name in allowed:
             result.put(name, value, place)
-        elif name in NOT_BUILT:
-            if value is not None:
-                problems.error(place, f"'{name}' is not supported yet", "remove it")
         elif not name.startswith("x-"):
             meant = _meant(name, allowed)
             problems.error(place, f"unknown key {shown(name)}", _fix(name, meant, allowed))
@@ -109,6 +105,8 @@ def _meant(name: str, allowed: Collection[str]) -> str | None:
 def _fix(name: str, meant: str | None, allowed: Collection[str]) -> str:
     if meant:
         return f"did you mean '{meant}'?"
+    if "jobs" not in allowed and "run" not in allowed:
+        return suggest(name, allowed)
     if name in JOB:
         return "it is a job's key: move it into a job, or under 'defaults'"
     return "it is a top-level key: remove its indentation" if name in TOP else suggest(name, allowed)

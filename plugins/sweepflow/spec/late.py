@@ -24,7 +24,7 @@ from sweepflow.spec.script import Script
 from sweepflow.spec.template import Template, compile_entries, compile_value
 from sweepflow.spec.values import NOTHING, Place, Raw, Split, Typed, scalar
 
-_OF_JOB = ("id", "name", "dir", "gpus", "config")
+_OF_JOB = ("id", "name", "dir", "gpus", "nodes", "config")
 _ADAPTING = {("attempt",), ("job", "attempt"), ("job", "oom_count"), ("job",)}
 
 
@@ -98,6 +98,9 @@ def _definition(draft: Draft, expressions: list[Expression], root: str) -> Any:
     if not involved:
         return None
     reach = _Reach(draft, involved)
+    if reach.values.get(("job", "nodes")) == 1:
+        # One node goes without saying.
+        del reach.values["job", "nodes"]
     values = sorted(
         json.dumps([path, _pack(command.without(root, value))]) for path, value in reach.values.items()
     )

@@ -12,6 +12,9 @@ from sweepflow.spec.values import Raw, as_text, is_unset
 # The guard chooses it. The fallback is torch's own, for a command that is run by hand.
 _PORT = Raw('"${MASTER_PORT:-29500}"')
 _LOOPBACK = "127.0.0.1"
+# On several nodes, the back end sets these.
+_ADDRESS = Raw('"$MASTER_ADDR"')
+_RANK = Raw('"${SWEEPFLOW_NODE_RANK:-${SLURM_NODEID:-0}}"')
 # Each one's command, and its module for a job that names a particular Python.
 _PROGRAMS = {
     "torchrun": ("torchrun", "torch.distributed.run"),
@@ -42,7 +45,7 @@ _BY_HAND = re.compile(
 @dataclass(frozen=True, slots=True)
 class Launcher:
     name: str
-    # None for one on each GPU.
+    # On each node. None for one on each GPU.
     processes: int | None
     options: dict[str, Any]
     # The user's options that would undo the fit to the lease, and are left out.
@@ -67,24 +70,44 @@ def read(value: Any) -> Launcher:
     )
 
 
-def flags(launcher: Launcher, gpus: int) -> str:
-    count = launcher.processes or max(gpus, 1)
-    fitted: dict[str, Any] = {"master_addr": _LOOPBACK, "master_port": _PORT}
-    if launcher.name == "torchrun":
-        fitted = {"nnodes": 1, "nproc_per_node": count, **fitted}
-    elif launcher.name == "deepspeed":
-        # It would otherwise spread the job over the machines in /job/hostfile.
-        fitted["hostfile"] = "/dev/null"
-    else:
-        fitted = {
-            "num_machines": 1,
-            "num_processes": count,
-            "main_process_ip": _LOOPBACK,
-            "main_process_port": _PORT,
-            # Without a mode, it starts a single process wherever it does not find several GPUs.
-            "multi_gpu": count > 1 and not any(launcher.options.get(mode) for mode in _ACCELERATE_MODES),
-        }
+def flags(launcher: Launcher, gpus: int, nodes: int) -> str:
+    fit = {"torchrun": _torchrun, "accelerate": _accelerate, "deepspeed": _deepspeed}[launcher.name]
+    fitted = fit(launcher.processes or max(gpus, 1), nodes, launcher.options)
     return " ".join(map(command.argument, arguments.words(fitted | launcher.options, frozenset())))
+
+
+def _torchrun(per_node: int, nodes: int, options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "nnodes": nodes,
+        "nproc_per_node": per_node,
+        "node_rank": _RANK if nodes > 1 else None,
+        "master_addr": _ADDRESS if nodes > 1 else _LOOPBACK,
+        "master_port": _PORT,
+    }
+
+
+def _accelerate(per_node: int, nodes: int, options: dict[str, Any]) -> dict[str, Any]:
+    fitted = {
+        "num_machines": nodes,
+        "num_processes": per_node * nodes,
+        "machine_rank": _RANK if nodes > 1 else None,
+        "main_process_ip": _ADDRESS if nodes > 1 else _LOOPBACK,
+        "main_process_port": _PORT,
+        # Without a mode, it starts a single process wherever it does not find several GPUs.
+        "multi_gpu": per_node * nodes > 1 and not any(options.get(mode) for mode in _ACCELERATE_MODES),
+    }
+    if nodes > 1 and (options.get("use_deepspeed") or options.get("config_file")):
+        # Each node starts its own processes. By default the first would reach the others by ssh.
+        fitted["deepspeed_multinode_launcher"] = "standard"
+    return fitted
+
+
+def _deepspeed(per_node: int, nodes: int, options: dict[str, Any]) -> dict[str, Any]:
+    if nodes > 1:
+        fix = "use torchrun, or {name: accelerate, use_deepspeed: true}: DeepSpeed trains under both"
+        raise Mistake("the deepspeed launcher cannot start on several nodes without a host file", fix)
+    # It would otherwise spread the job over the machines in /job/hostfile.
+    return {"master_addr": _LOOPBACK, "master_port": _PORT, "hostfile": "/dev/null"}
 
 
 def launched(script: str, name: str, options: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sweepflow.errors import UsageError
 from sweepflow.plan import Job, Plan, Source
-from sweepflow.spec import document, jsonfile
+from sweepflow.spec import document, jsonfile, sites
 from sweepflow.spec.compiler import Compiler
 from sweepflow.spec.explaining import Origin
 from sweepflow.spec.flat import FlatPlan
@@ -49,14 +49,16 @@ def _plan(
     source: Source, runs: Path, read: document.Read, form: Mapping[str, Any], problems: Problems
 ) -> tuple[Plan, Compiler | None]:
     path = document.absolute(source.path)
+    site = sites.load(source.site, path, runs.parent, read, problems)
     if path.suffix.lower() != ".json":
         top, variants = document.Reader(read, problems).experiment(path, source.path, source.variant)
         compiler = Compiler(top, source, path, form, read, problems)
-        return compiler.plan(runs, variants), compiler
+        return compiler.plan(runs, variants, site), compiler
     if source.variant or source.sets or source.args or form:
         raise Mistake("a flat plan has no variants, params or args", "leave out --variant, --set and --arg")
     text = document.read_text(path, source.path, read, problems.whole_file)
-    return FlatPlan(jsonfile.parse(text, source.path, problems), source, path, problems).plan(runs), None
+    flat = FlatPlan(jsonfile.parse(text, source.path, problems), source, path, problems)
+    return flat.plan(runs, site), None
 
 
 @contextmanager

@@ -38,6 +38,15 @@ def _closed(literal: str) -> str:
     return literal + "$" * ((len(literal) - len(literal.rstrip("$"))) % 2)
 
 
+def typed(value: Any) -> Any:
+    """For a file with no expressions: all of its text is the user's own, so `~` and `$VAR` are expanded."""
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    return Raw(value) if isinstance(value, str) else value
+
+
 def escaped(value: Any) -> str:
     """Stand-ins for variables are left in, for `expandable` to write out."""
     return value if isinstance(value, Raw) else as_text(value).replace("$", "$$")

@@ -9,7 +9,7 @@ from sweepflow.spec import arguments, command, config, fitting, late, launcher, 
 from sweepflow.spec.draft import Draft
 from sweepflow.spec.harness import Harness
 from sweepflow.spec.layers import Layer
-from sweepflow.spec.problems import Problems
+from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.script import Script
 from sweepflow.spec.sources import Sources
 from sweepflow.spec.template import Template
@@ -56,11 +56,11 @@ class Runner:
             self._layers(draft, "set", written.sets, layers.sets),
         )
 
-    def fields(self, draft: Draft, cwd: str | None, inputs: tuple[str, ...]) -> dict[str, Any]:
+    def fields(self, draft: Draft, cwd: str | None, inputs: tuple[str, ...], srun: bool) -> dict[str, Any]:
         """The fields of the `Job` that follow from its command and its variables."""
         entry, script = draft.entry, draft.entry.script
         style = draft.checked("args_style", self._problems) or frozenset()
-        harness, portable = self._harness(draft, cwd)
+        harness, portable = self._harness(draft, cwd, srun)
         mark = len(draft.late)
         (below, own), (bases, sets) = self.args(draft), self.config(draft)
         args = command.merged_args(layer.values for layer in (*below, *own))
@@ -84,32 +84,43 @@ class Runner:
             frozen = late.freeze(draft, script, self._root, settled)
             fields.update(late=frozen.text, adapts=frozen.adapts)
             definition = frozen.definition
-        if harness:
+        if harness and portable:
             fields["launcher"] = harness.launcher or None
             definition = [definition, portable, config.canonical(command.without(self._root, values))]
         env, cwd, listed = command.without(self._root_as_path, [env, cwd, list(inputs)])
         fields["fingerprint"] = command.fingerprint(texts[1], env, secrets, cwd, listed, definition)
         return fields
 
-    def _harness(self, draft: Draft, cwd: str | None) -> tuple[Harness | None, list[str]]:
+    def _harness(self, draft: Draft, cwd: str | None, srun: bool) -> tuple[Harness | None, list[str]]:
         """Also what the fingerprint covers of it, which is the same in any home."""
         entry, chosen = draft.entry, draft.checked("launcher", self._problems)
         if not (entry.config or chosen or entry.template):
-            return None, []
-        harness, flags = Harness(draft.dir), ""
+            return Harness(draft.dir, in_tasks=True) if srun else None, []
+        harness, flags = Harness(draft.dir, in_tasks=srun), ""
         if entry.config:
             with self._problems.at(entry.places["config"], "config"):
                 harness = replace(harness, config_path=draft.config_path)
         if chosen:
-            gpus = draft.checked("gpus", self._problems) or 0
-            flags = launcher.flags(replace(chosen, options=command.without(self._root, chosen.options)), gpus)
-            flags += f" on {gpus}" * (chosen.name == "deepspeed")
-            fitted = self._launchers.fitted(chosen, cwd, entry.places["launcher"])
-            harness = replace(harness, launcher=chosen.name, launcher_flags=launcher.flags(fitted, gpus))
+            with self._problems.at(entry.places["launcher"], "launcher"):
+                harness, flags = self._with_launcher(harness, draft, chosen, cwd)
         if entry.template:
             work = partial(fitting.with_template, harness, draft, entry.template, self._sources)
             harness = draft.attempt("template", entry.template, self._problems, work) or harness
         return harness, [harness.launcher, flags, command.without(self._root, harness.template.rstrip())]
+
+    def _with_launcher(
+        self, harness: Harness, draft: Draft, chosen: launcher.Launcher, cwd: str | None
+    ) -> tuple[Harness, str]:
+        """Also the launcher's flags, as the fingerprint covers them."""
+        if harness.in_tasks:
+            message = "'srun' and a launcher would each start a process on every GPU"
+            raise Mistake(message, "remove 'launcher', or give this job slurm: {srun: false}")
+        gpus, nodes = draft.checked("gpus", self._problems) or 0, draft.checked("nodes", self._problems) or 1
+        portable = replace(chosen, options=command.without(self._root, chosen.options))
+        covered = launcher.flags(portable, gpus, nodes) + f" on {gpus}" * (chosen.name == "deepspeed")
+        fitted = self._launchers.fitted(chosen, cwd, draft.entry.places["launcher"])
+        flags = launcher.flags(fitted, gpus, nodes)
+        return replace(harness, launcher=chosen.name, launcher_flags=flags, in_tasks=nodes > 1), covered
 
     def _commands(
         self, draft: Draft, script: Script, words: list[Any], harness: Harness | None, config: dict[Any, Any]

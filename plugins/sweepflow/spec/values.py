@@ -136,6 +136,12 @@ def is_unset(value: object) -> bool:
     return value is None or value is NOTHING
 
 
+def has_expression(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(has_expression, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Written)
+
+
 def as_text(value: object) -> str:
     """A value as a program receives it. It is also the value's identity on an axis."""
     if isinstance(value, str):
