@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../experiment.schema.json
 # Needs the finetune extra: `make demo-finetune` installs it and runs this.
 description: >-
   Fine-tune a small encoder to route support tickets, a tenth of which carry a wrong label. Then find those

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../experiment.schema.json
 description: Two neural networks learn to read handwritten digits, over learning rates and seeds.
 cpu_fallback: true    # The scripts train on the CPU, so this runs on virtual GPUs where there is no real one.
 

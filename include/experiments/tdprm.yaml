@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../experiment.schema.json
 # tdprm: process rewards for GRPO, compared over a campaign that fills a node of 8 x 80 GB GPUs.
 # The code that it calls is not ours and is not here: use this file with `simulate` and `run --rehearse`.
 # The flags of rl.train and eval.run are plausible guesses; every other command is the study's real one.

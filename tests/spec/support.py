@@ -1,18 +1,23 @@
 """Experiments as texts in a test, and real bash to run their commands."""
 
 import errno
+import json
 import subprocess
 from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
 import pytest
+from jsonschema import Draft7Validator
 
 from sweepflow.errors import Problem, SpecError
 from sweepflow.plan import Job, Plan, Source
-from sweepflow.spec import load
+from sweepflow.spec import load, schema, yamlfile
+from sweepflow.spec.problems import Problems
+from sweepflow.spec.values import plain
 
 ROOT = Path(__file__).parents[2]
+VALIDATOR = Draft7Validator(json.loads(schema.text()))
 
 
 def plan_of(
@@ -72,6 +77,11 @@ def refused(text: str | bytes, *words: str, line: int | None = None, **options: 
         assert word in str(problem)
     assert line is None or problem.line == line, problem
     return problem
+
+
+def schema_errors(text: str) -> list[str]:
+    document = plain(yamlfile.parse(text, "x.yaml", Problems("x.yaml")))
+    return [f"{error.json_path}: {error.message}" for error in VALIDATOR.iter_errors(document)]
 
 
 def bash(script: str, env: dict[str, str] | None = None, cwd: Path | None = None) -> str:

@@ -20,8 +20,15 @@ def test_settings_are_kept_and_change_no_result() -> None:
 def test_options_reach_sbatch_as_typed() -> None:
     written = "time: 1:30:00, mem: 010G, nice: 007, --cpus_per_task: 4, requeue: False, exclusive: true"
     assert job_of(f"slurm: {{{written}, mail-type: [END, FAIL], nodelist: a, time-min: 5}}").slurm == {
-        "time": "1:30:00", "mem": "010G", "nice": "007", "cpus-per-task": "4", "requeue": False,
-        "exclusive": True, "mail-type": "END,FAIL", "nodelist": "a", "time-min": "5",
+        "time": "1:30:00",
+        "mem": "010G",
+        "nice": "007",
+        "cpus-per-task": "4",
+        "requeue": False,
+        "exclusive": True,
+        "mail-type": "END,FAIL",
+        "nodelist": "a",
+        "time-min": "5",
     }
 
 

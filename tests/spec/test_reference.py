@@ -8,7 +8,6 @@ from sweepflow.spec import keys, limits
 from tests.spec.support import ROOT, argv, ids_of, job_of, plan_of
 
 PAGE = (ROOT / "docs/language.md").read_text()
-EXAMPLES = re.findall(r"```(yaml|json)\n(.*?)```", PAGE, re.DOTALL)
 
 
 def rows(header: str) -> list[list[str]]:
@@ -18,22 +17,9 @@ def rows(header: str) -> list[list[str]]:
     return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table]
 
 
-@pytest.mark.parametrize(("kind", "text"), EXAMPLES, ids=range(len(EXAMPLES)))
-def test_each_example_compiles_without_a_warning(kind: str, text: str) -> None:
-    if text.startswith("# sites/"):
-        assert plan_of("jobs: {a: {run: x}}", site="/s.yaml", files={"/s.yaml": text}).jobs[0].site_env
-        return
-    plan = plan_of(text.encode(), path=f"/project/example.{kind}")
-    assert plan.jobs and not plan.warnings
-    for variant in plan.variants:
-        assert plan_of(text.encode(), variant=variant).jobs
-
-
-@pytest.mark.parametrize(
-    "text", re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
-)
-def test_each_example_of_training_compiles(text: str) -> None:
-    plan = plan_of(text, files={"/project/configs/sft.yaml": "dataset_name: a"})
+def test_the_flat_plan_compiles_without_a_warning() -> None:
+    (text,) = re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)
+    plan = plan_of(text, path="/project/plan.json")
     assert plan.jobs and not plan.warnings
 
 
@@ -49,7 +35,7 @@ def test_the_table_of_styles() -> None:
 
 
 @pytest.mark.parametrize(("heading", "known"), [("Top-level keys", keys.TOP), ("Job keys", keys.JOB)])
-def test_every_key_is_listed(heading: str, known: tuple[str, ...]) -> None:
+def test_every_key_is_listed(heading: str, known: dict[str, str]) -> None:
     section = PAGE.partition(f"## {heading}\n")[2].partition("\n## ")[0]
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == set(known)

@@ -81,6 +81,13 @@ def plan(
     return print_json(_plan_json(compiled, hours) | {"diff": changes + removed})
 
 
+def schema() -> None:
+    """Print the JSON Schema of experiment files, for editors."""
+    from sweepflow.spec.schema import text
+
+    print(text(), end="")
+
+
 def _deps(job: Job) -> list[str]:
     return [
         *job.needs,
@@ -153,4 +160,4 @@ def _print_diff(prospects: "Mapping[str, Prospect]", gone: list[str]) -> None:
     )
 
 
-COMMANDS = (check, plan, import_)
+COMMANDS = (check, plan, schema, import_)

@@ -10,12 +10,12 @@ from sweepflow.spec.values import Raw, as_text, is_bool, is_unset, plain, scalar
 
 Style = frozenset[str]
 
-_WORD = convert.choice("plain", "equals", "hydra", "dotted", "booleans", "python")
+STYLES = convert.choice("plain", "equals", "hydra", "dotted", "booleans", "python")
 _HYDRA_BARE = re.compile(r"[\w/+.%*@?|:$-]+", re.ASCII).fullmatch
 
 
 def style(value: Any) -> Style:
-    return frozenset(map(_WORD, convert.flat(value)))
+    return frozenset(map(STYLES, convert.flat(value)))
 
 
 def groups(value: Any) -> tuple[tuple[str, ...], ...]:

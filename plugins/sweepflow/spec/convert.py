@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from sweepflow.errors import UsageError
@@ -144,13 +145,18 @@ def mapping(value: Any) -> dict[Any, Any]:
     return value
 
 
-def choice(*words: str) -> Callable[[Any], str]:
-    def convert(value: Any) -> str:
-        if (word := text(value).lower()) not in words:
-            raise Mistake(f"cannot be {shown(value)}", suggest(word, words))
+@dataclass(frozen=True, slots=True)
+class Choice:
+    words: tuple[str, ...]
+
+    def __call__(self, value: Any) -> str:
+        if (word := text(value).lower()) not in self.words:
+            raise Mistake(f"cannot be {shown(value)}", suggest(word, self.words))
         return word
 
-    return convert
+
+def choice(*words: str) -> Choice:
+    return Choice(words)
 
 
 def flat(value: Any) -> Iterator[Any]:

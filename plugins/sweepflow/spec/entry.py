@@ -149,7 +149,7 @@ class Entries:
             templates = [entry.cwd]
         elif key in ("wait_for", "inputs", "outputs"):
             templates = entry.lists[key] = compile_entries(value, place, _output_dialect)
-        elif key in (*keys.JOB_LISTS, "exclude", "include"):
+        elif key in keys.JOB_LISTS:
             templates = entry.lists[key] = compile_entries(value, place)
         _report_broken(templates, self._problems)
 

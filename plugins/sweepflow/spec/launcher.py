@@ -21,6 +21,7 @@ _PROGRAMS = {
     "accelerate": ("accelerate launch", "accelerate.commands.launch"),
     "deepspeed": ("deepspeed", "deepspeed.launcher.runner"),
 }
+NAMES = convert.choice(*_PROGRAMS)
 DEVICE_OPTIONS = ("num_gpus", "num_accelerators", "include", "i", "exclude", "e", "gpu_ids")
 FITTED_OPTIONS = (
     *("nproc_per_node", "nnodes", "node_rank", "master_addr", "master_port", "standalone", "rdzv_endpoint"),
@@ -57,7 +58,7 @@ def read(value: Any) -> Launcher:
     given = {as_text(key).lstrip("-").replace("-", "_"): v for key, v in body.items() if not is_unset(v)}
     if "name" not in given:
         raise Mistake("has no 'name'", "write {name: torchrun}, with the launcher's own options beside it")
-    name = convert.choice(*_PROGRAMS)(given.pop("name"))
+    name = NAMES(given.pop("name"))
     processes = given.pop("processes", None)
     if processes is not None and name == "deepspeed":
         raise Mistake("cannot set 'processes' for deepspeed, which starts one on each GPU", "change 'gpus'")

@@ -11,8 +11,8 @@ from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.values import Place, as_text, is_unset, plain, shown
 
 _POOLS = ("gpu", "cpu", "waiting", "staging", "default_pool")
-_GOAL = convert.choice("min", "max", "minimize", "maximize")
-_EVENT: Callable[[Any], Any] = convert.choice(*get_args(Event))
+GOALS = convert.choice("min", "max", "minimize", "maximize")
+EVENTS = convert.choice(*get_args(Event))
 
 
 def name(value: Any) -> str:
@@ -96,7 +96,7 @@ def report(value: Any) -> dict[str, Any]:
         )
     goals = convert.named("goals", convert.mapping, given.get("goals", {}))
     given["goals"] = {
-        str(as_text(metric)): convert.named(as_text(metric), _GOAL, goal)[:3]
+        str(as_text(metric)): convert.named(as_text(metric), GOALS, goal)[:3]
         for metric, goal in goals.items()
         if not is_unset(goal)
     }
@@ -109,11 +109,8 @@ def notify(value: Any) -> Notify:
     given = convert.fields(value, ("command", "notifier", "with", "on"))
     if ("command" in given) == ("notifier" in given):
         raise Mistake("needs either 'command' or 'notifier'", "give one of them in each entry")
-    events = tuple(
-        dict.fromkeys(
-            convert.named("on", _EVENT, e) for e in convert.flat(given.get("on", [*get_args(Event)]))
-        )
-    )
+    written = convert.flat(given.get("on", list(EVENTS.words)))
+    events = tuple(dict.fromkeys(convert.named("on", EVENTS, event) for event in written))
     if "command" in given:
         if "with" in given:
             raise Mistake("has 'with' beside 'command'", "'with' holds a notifier's arguments: remove it")

@@ -9,13 +9,13 @@ from sweepflow.spec.problems import Mistake, closest
 from sweepflow.spec.values import Map, as_text, is_bool, is_unset, shown
 
 
-def _factor(value: Any) -> float:
+def factor(value: Any) -> float:
     if (found := convert.number(value)) <= 0:
         raise Mistake("is not above 0", "write a factor such as 1.5")
     return found
 
 
-def _line(value: Any) -> str:
+def line(value: Any) -> str:
     text = convert.text(value).rstrip("\n")
     if re.search(r"[\n\r]", text):
         raise Mistake("cannot hold a line break", "write it on one line")
@@ -23,10 +23,10 @@ def _line(value: Any) -> str:
 
 
 OWN: dict[str, Callable[[Any], Any]] = {
-    "time_factor": _factor,
+    "time_factor": factor,
     "mode": convert.choice("array", "jobs"),
     "bundle": convert.positive_count,
-    "log_dir": _line,
+    "log_dir": line,
     "srun": convert.boolean,
 }
 # The options by which sweepflow submits and follows a job, and what to do instead.
@@ -70,4 +70,4 @@ def _name(key: str) -> str:
 
 
 def _option(value: Any) -> str | bool:
-    return bool(value) if is_bool(value) else ",".join(map(_line, convert.flat(value)))
+    return bool(value) if is_bool(value) else ",".join(map(line, convert.flat(value)))

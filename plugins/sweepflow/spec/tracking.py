@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sweepflow.spec import convert
 from sweepflow.spec.problems import Mistake
 
-_TOOL = convert.choice("wandb", "mlflow")
+TOOLS = convert.choice("wandb", "mlflow")
 
 
 class Tracking(NamedTuple):
@@ -20,7 +20,7 @@ def read(value: Any) -> Tracking:
     if "tools" not in given:
         raise Mistake("has no 'tools'", "write {tools: wandb, group: NAME}")
     name, group = (convert.named(key, convert.text, given.get(key, "")) for key in ("name", "group"))
-    return Tracking(tuple(map(_TOOL, convert.flat(given["tools"]))), name, group)
+    return Tracking(tuple(map(TOOLS, convert.flat(given["tools"]))), name, group)
 
 
 def variables(tracking: Tracking, experiment: str, entry: str, job: str) -> dict[str, str]:
