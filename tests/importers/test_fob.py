@@ -37,6 +37,7 @@ def test_real_settings(checkout):
     assert Counter(job.gpus for job in jobs) == {4: 162, 1: 270}
     assert imported("fob", sample("fob/5_slurm.yaml")).plan.slurm == {
         "mode": "array",
+        "srun": True,
         "partition": "my_gpu_partition",
     }
     assert imported("fob", sample("fob/mnist.yaml")).plan.slurm["time_factor"] == 1.8
@@ -91,13 +92,15 @@ def test_devices_and_times(engine, resources, checkout, tmp_path):
 
 def test_slurm_settings_and_the_template(checkout, tmp_path):
     file_with(checkout / "t.sh", "module load x\n__FOB_COMMAND__\n")
-    engine = "{run_scheduler: slurm_jobs, sbatch_script_template: t.sh, sbatch_args: {qos: low}, "
-    engine += "save_sbatch_scripts: d}"
+    engine = "{run_scheduler: slurm_jobs, sbatch_script_template: t.sh, "
+    engine += "sbatch_args: {qos: low, nodes: 2, output: o.log}, save_sbatch_scripts: d}"
     file = file_with(tmp_path / "e.yaml", f"task: mnist\noptimizer: sgd\nengine: {engine}\nextra: 1")
     found = imported("fob", file, checkout=checkout)
-    assert found.plan.slurm == {"mode": "jobs", "qos": "low"}
+    assert found.plan.slurm == {"mode": "jobs", "srun": True, "qos": "low"}
+    assert [job.nodes for job in found.plan.jobs] == [2, 1]
     assert all("module load x\nbash " in job.command for job in found.plan.jobs)
-    assert [note.split()[0] for note in found.notes] == ["'extra'", "'engine.save_sbatch_scripts'"]
+    extra, scripts, output = found.notes
+    assert "'extra'" in extra and "always keeps its scripts" in scripts and "sets --output itself" in output
 
 
 @pytest.mark.parametrize(

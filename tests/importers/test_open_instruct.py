@@ -13,8 +13,11 @@ SPEC = """
         arguments: ['A="$B" accelerate launch --num_processes 2 --mixed_precision fp16
           t.py --lr 1 --fast --epochs 2']
         envVars: [{name: PRICE, value: $5}, {name: TOKEN, secret: mine}]
-        resources: {gpuCount: 2, memory: 1GiB}
+        resources: {gpuCount: 2, memory: 1GiB, disk: 1}
+        constraints: {cluster: [a/b, a/c]}
+        timeout: 5400000000000
         replicas: 2
+        leaderSelection: true
 """
 CONFIG = (
     "model_name_or_path: m\nlr: 2\nslow: false\ndataset_name: d\nfast: null\nper_device_train_batch_size: 4"
@@ -22,7 +25,7 @@ CONFIG = (
 
 
 def options(job):
-    return commandline.options(shlex.split(job.command.partition(".py ")[2]))
+    return commandline.options(shlex.split(job.command.partition(".py ")[2].partition("\n")[0]))
 
 
 @pytest.fixture
@@ -55,15 +58,24 @@ def test_a_real_global_batch_survives_fewer_gpus():
 def test_three_layers_and_an_axis(files):
     found = imported("open-instruct", **files, overrides=("lr=[3, 4]",))
     first, second = found.plan.jobs
-    assert (
-        first.command.startswith('A="$B" accelerate launch ')
-        and "--mixed_precision fp16 t.py" in first.command
-    )
+    assert '\nA="$B" accelerate launch ' in first.command and "--mixed_precision fp16 t.py" in first.command
     given = options(second)
     assert (given["lr"], given["epochs"], given["slow"], "fast" in given) == (4, 2, "False", False)
     assert given["output_dir"].endswith("/train-4")
     assert (first.env, first.secrets, first.gpus) == ({"PRICE": "$$5"}, {"TOKEN": "mine"}, 2)
-    assert all(any(word in note for note in found.notes) for word in ("replicas", "resources.memory"))
+    assert [note.split()[0] for note in found.notes if "no counterpart" in note] == ["'resources.disk'"]
+    assert (first.nodes, first.timeout) == (2, 5400)
+    assert found.plan.beaker == {"cluster": ["a/b", "a/c"], "memory": "1GiB"}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "total", "per_device"), [(None, 16, 4), (1, 16, 4), (4, 16, 2), (3, 24, 4)]
+)
+def test_other_nodes_share_the_batch_of_the_specs_replicas_where_they_can(files, nodes, total, per_device):
+    plan = imported("open-instruct", **files, nodes=nodes).plan
+    given, devices = options(plan.jobs[0]), 2 * (nodes or 2)
+    assert (plan.params["global_batch"], given["per_device_train_batch_size"]) == (total, per_device)
+    assert per_device * given["gradient_accumulation_steps"] * devices == total
 
 
 def test_mistakes(files, tmp_path):

@@ -20,7 +20,10 @@ class Tool(StrEnum):
 def import_(
     file: Annotated[Path, Argument(metavar="FILE", help="The other tool's file.", show_default=False)],
     tool: Annotated[Tool, Option("--from", help="The tool that it was written for.")],
-    gpus: Annotated[int | None, Option(min=0, metavar="N", help="GPUs for each run.")] = None,
+    gpus: Annotated[int | None, Option(min=0, metavar="N", help="GPUs for each run, on each node.")] = None,
+    nodes: Annotated[
+        int | None, Option(min=1, metavar="N", help="open-instruct: nodes for each run, at the same batch.")
+    ] = None,
     count: Annotated[int | None, Option(min=1, metavar="N", help="wandb: how many points to draw.")] = None,
     checkout: Annotated[
         Path | None, Option(metavar="DIR", help="fob: its source, for each task's devices and time.")
@@ -37,7 +40,7 @@ def import_(
     from sweepflow.importers.reading import Request
     from sweepflow.importers.translate import translate
 
-    request = Request(file, gpus, count, checkout, tuple(configs or ()), tuple(overrides or ()))
+    request = Request(file, gpus, nodes, count, checkout, tuple(configs or ()), tuple(overrides or ()))
     imported = translate(tool.value, request)
     # An experiment file is UTF-8, whatever the locale is.
     sys.stdout.buffer.write(imported.text.encode(errors="surrogateescape"))

@@ -5,12 +5,21 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweepflow.importers.reading import Reading, about, section
-from sweepflow.spec import commandline, convert, launcher
+from sweepflow.importers.reading import Reading, about, field_of, section
+from sweepflow.spec import beaker, commandline, convert, launcher
 from sweepflow.spec.problems import Mistake
-from sweepflow.spec.values import Map, as_text
+from sweepflow.spec.values import Map, as_text, is_number
 
-_TASK = ("name", "image", "command", "arguments", "envVars", "datasets", "result", "resources", "context")
+_TASK = (
+    *("name", "image", "command", "arguments", "envVars", "datasets", "result", "resources", "context"),
+    *("constraints", "replicas", "timeout"),
+)
+# A job on several nodes is always sent with these.
+_OF_REPLICAS = (
+    *("leaderSelection", "hostNetworking", "synchronizedStartTimeout"),
+    *("propagateFailure", "propagatePreemption"),
+)
+_RESOURCES = {"cpuCount": "cpus", "memory": "memory", "sharedMemory": "shared_memory"}
 _CONTEXT = ("cluster", "priority", "preemptible")
 _LAUNCH = re.compile(r"(?<!\S)(accelerate\s+launch|torchrun|deepspeed|python[\d.]*)\s")
 
@@ -25,6 +34,8 @@ class Task:
     )
     words: tuple[str, ...] = ()
     gpus: int | None = None
+    nodes: int = 1
+    timeout: str | None = None
     env: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -36,14 +47,28 @@ def task_of(spec: Map, reading: Reading) -> Task:
     if len(tasks) > 1:
         reading.note(f"only the first of the spec's {len(tasks)} tasks is imported")
     reading.note_others(spec, ("version", "description", "budget", "tasks"))
-    reading.note_others(task, _TASK, "tasks[0].")
-    resources = section(task, "resources")
-    reading.note_others(resources, ("gpuCount",), "resources.")
-    with about(resources, "gpuCount"):
-        gpus = resources.get("gpuCount") and convert.named("gpuCount", convert.count, resources["gpuCount"])
+    nodes, resources = field_of(task, "replicas", convert.positive_count) or 1, section(task, "resources")
+    reading.note_others(task, _TASK + _OF_REPLICAS * (nodes > 1), "tasks[0].")
+    reading.note_others(resources, ("gpuCount", *_RESOURCES), "resources.")
     with about(task, "arguments" if "arguments" in task else "command"):
         prefix, script, chosen, words = _command(task, reading)
-    return Task(prefix, script, chosen, words, gpus, _env(task), _settings(spec, task, reading))
+    return Task(
+        prefix,
+        script,
+        chosen,
+        words,
+        gpus=field_of(resources, "gpuCount", convert.count),
+        nodes=nodes,
+        timeout=field_of(task, "timeout", _duration),
+        env=_env(task),
+        settings=_settings(spec, task, reading),
+    )
+
+
+def _duration(value: Any) -> str | None:
+    """To Beaker a bare number is nanoseconds."""
+    text = f"{round(value / 1e9)}s" if is_number(value) else convert.text(value)
+    return text if convert.seconds(text) else None
 
 
 def _command(task: Map, reading: Reading) -> tuple[str, str, dict[str, Any], tuple[str, ...]]:
@@ -61,9 +86,7 @@ def _command(task: Map, reading: Reading) -> tuple[str, str, dict[str, Any], tup
         for key in options
         if key.replace("-", "_") in (*launcher.FITTED_OPTIONS, *launcher.DEVICE_OPTIONS)
     ]:
-        reading.note(
-            f"the launcher's {', '.join(fitted)}: left out, since they follow 'gpus', on one machine"
-        )
+        reading.note(f"the launcher's {', '.join(fitted)}: left out, since they follow 'gpus' and 'nodes'")
     own = {key: value for key, value in options.items() if key not in fitted}
     if variables := [word for word in (*map(as_text, own.values()), *words[script:]) if "$" in word]:
         reading.note(f"{', '.join(variables)}: now text; write ${{{{ env.NAME }}}} for a variable")
@@ -84,13 +107,24 @@ def _env(task: Map) -> dict[str, Any]:
 
 
 def _settings(spec: Map, task: Map, reading: Reading) -> dict[str, Any]:
-    context, image = section(task, "context"), section(task, "image")
+    context, constraints = section(task, "context"), section(task, "constraints")
     reading.note_others(context, _CONTEXT, "context.")
-    found = {
-        "image": image.get("beaker") or image,
-        "budget": spec.get("budget"),
-        **{key: context.get(key) for key in _CONTEXT},
-        "datasets": task.get("datasets"),
-        "result": section(task, "result").get("path"),
+    reading.note_others(constraints, ("cluster",), "constraints.")
+    # Each of our keys, with the mapping and the key that its value is in.
+    places = {
+        "image": (task, "image"),
+        "budget": (spec, "budget"),
+        **{key: (context, key) for key in _CONTEXT},
+        **({"cluster": (constraints, "cluster")} if constraints.get("cluster") else {}),
+        "datasets": (task, "datasets"),
+        "result": (section(task, "result"), "path"),
+        **{ours: (section(task, "resources"), theirs) for theirs, ours in _RESOURCES.items()},
     }
-    return {key: value for key, value in found.items() if value not in (None, {})}
+    found: dict[str, Any] = {}
+    for ours, (holder, key) in places.items():
+        if holder.get(key) not in (None, {}, []):
+            with about(holder, key):
+                found |= beaker.read({ours: holder[key]})
+    if "beaker" in section(task, "image"):
+        found["image"] = found["image"]["beaker"]
+    return found

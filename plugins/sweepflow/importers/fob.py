@@ -3,6 +3,7 @@
 import shlex
 from typing import Any
 
+from sweepflow.importers import fob_slurm
 from sweepflow.importers.emit import Code
 from sweepflow.importers.fob_engine import Engine
 from sweepflow.importers.fob_grid import Grid, grids, named
@@ -29,6 +30,8 @@ def experiment(request: Request, reading: Reading) -> dict[str, Any]:
     tasks = list(dict.fromkeys(as_text(name) for grid in chosen["task"] for name in _names(grid)))
     table: dict[str, Any] = {}
     resources = engine.resources(tasks, "task.name" if _is_bound(axes["task"]) else "task", table)
+    with about(top, "engine"):
+        resources["nodes"], slurm = fob_slurm.nodes(engine.fixed), fob_slurm.settings(engine.fixed, reading)
     varying = {key: _in_config(key, values) for key, values in axes.items()}
     train = {
         "matrix": axes | engine.axes,
@@ -40,7 +43,7 @@ def experiment(request: Request, reading: Reading) -> dict[str, Any]:
     }
     return {
         "vars": table,
-        "slurm": engine.slurm(),
+        "slurm": slurm,
         "defaults": _defaults(request, reading, engine),
         "jobs": {"train": train, **_plot(top, request, reading, engine)},
     }
@@ -93,7 +96,7 @@ def _defaults(request: Request, reading: Reading, engine: Engine) -> dict[str, A
         found["cwd"] = str(request.checkout.absolute()).replace("$", "$$")
     else:
         reading.note("jobs run in this file's folder: save it where you ran FOB, or set 'cwd'")
-    if template := engine.template():
+    if template := fob_slurm.template(engine.fixed, request.checkout, reading):
         found["template"] = template
     return found
 

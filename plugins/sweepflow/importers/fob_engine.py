@@ -1,19 +1,14 @@
-"""FOB's `engine`: what goes on to each run, and what becomes a job's GPUs, time and Slurm settings."""
+"""FOB's `engine`: what goes on to each run, and what becomes a job's GPUs and time."""
 
-from pathlib import Path
 from typing import Any
 
 from sweepflow.importers.fob_grid import Grid, grids, split_constants
+from sweepflow.importers.fob_slurm import TIME, is_starting
 from sweepflow.importers.reading import Reading, Request, about, axis, expression, is_name, section
 from sweepflow.spec import convert
 from sweepflow.spec.arguments import nested
 from sweepflow.spec.problems import Mistake, suggest
 from sweepflow.spec.values import Map, as_text, is_number
-
-_TIME = "sbatch_args.time"
-_MODES = {"slurm_array": "array", "slurm_jobs": "jobs"}
-# These say how runs are started, which is no longer FOB's business.
-_STARTING = ("run_scheduler", "plot", "save_sbatch_scripts", "slurm_log_dir")
 
 
 class Engine:
@@ -26,7 +21,7 @@ class Engine:
                 raise Mistake("'engine' must be a mapping, or a list of them", "write engine: {seed: 1}")
         self.fixed, self._grids = split_constants(alternatives)
         self._keys = list(dict.fromkeys(key for grid in self._grids for key in grid))
-        if varying := [key for key in self._keys if _is_starting(key) and key != _TIME]:
+        if varying := [key for key in self._keys if is_starting(key) and key != TIME]:
             message = (
                 f"'engine.{varying[0]}' has several values, and says how runs are started, not what they do"
             )
@@ -39,7 +34,7 @@ class Engine:
 
     @property
     def base(self) -> dict[str, Any]:
-        kept = {key: value for key, value in self.fixed.items() if not _is_starting(key)}
+        kept = {key: value for key, value in self.fixed.items() if not is_starting(key)}
         return nested(kept) | {"run_scheduler": "sequential", "plot": False}
 
     @property
@@ -82,10 +77,10 @@ class Engine:
             self._reading.note(
                 "each run gets 1 GPU: the tasks' own devices and times are known only with --checkout"
             )
-        times = {name: each.get(_TIME) for name, each in defaults.items()}
+        times = {name: each.get(TIME) for name, each in defaults.items()}
         return {
             "gpus": 0 if self.fixed.get("accelerator") == "cpu" else gpus,
-            "estimate": self._setting(_TIME, times, task, "time", table),
+            "estimate": self._setting(TIME, times, task, "time", table),
         }
 
     def _defaults(self, task: str) -> Grid:
@@ -106,44 +101,6 @@ class Engine:
                 found |= _with_times(grids(section(top, "engine"))[0])
         return found
 
-    def slurm(self) -> dict[str, Any]:
-        scheduler = as_text(self.fixed.get("run_scheduler") or "sequential")
-        if scheduler not in (*_MODES, "sequential"):
-            self._reading.note(
-                f"'run_scheduler: {scheduler}' is left out: pick runs with `sweepflow run --only`"
-            )
-        if self.fixed.get("save_sbatch_scripts"):
-            self._reading.note("'engine.save_sbatch_scripts' has no counterpart, and is left out")
-        found = {
-            "mode": _MODES.get(scheduler),
-            "time_factor": self.fixed.get("sbatch_time_factor"),
-            "log_dir": self.fixed.get("slurm_log_dir"),
-        }
-        for key, value in self.fixed.items():
-            if key.startswith("sbatch_args.") and key != _TIME:
-                found[key.removeprefix("sbatch_args.")] = value
-        return {key: value for key, value in found.items() if value is not None}
-
-    def template(self) -> dict[str, str] | None:
-        """FOB uses it on Slurm alone."""
-        if not (name := self.fixed.get("sbatch_script_template")):
-            return None
-        path = ((self._request.checkout or Path()) / as_text(name)).absolute()
-        if self.fixed.get("run_scheduler") not in _MODES:
-            self._reading.note(f"the template {name} is left out, as FOB leaves it out of runs without Slurm")
-        elif not path.is_file():
-            self._reading.note(
-                f"the template {name} was not found: "
-                "add template: {file: PATH, placeholder: __FOB_COMMAND__}"
-            )
-        else:
-            return {"file": str(path), "placeholder": "__FOB_COMMAND__"}
-        return None
-
-
-def _is_starting(key: str) -> bool:
-    return key in _STARTING or key.startswith("sbatch_")
-
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
@@ -151,9 +108,9 @@ def _listed(value: Any) -> list[Any]:
 
 def _with_times(grid: Grid) -> Grid:
     """To FOB a bare number is seconds, and to `estimate` it would be hours."""
-    if grid.get(_TIME) is None:
+    if grid.get(TIME) is None:
         return grid
-    times = [f"{time}s" if is_number(time) else as_text(time) for time in _listed(grid[_TIME])]
+    times = [f"{time}s" if is_number(time) else as_text(time) for time in _listed(grid[TIME])]
     for time in times:
         convert.named("time", convert.seconds, time)
-    return {**grid, _TIME: times if len(times) > 1 else times[0]}
+    return {**grid, TIME: times if len(times) > 1 else times[0]}

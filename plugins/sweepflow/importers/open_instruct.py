@@ -32,7 +32,8 @@ def experiment(request: Request, reading: Reading) -> dict[str, Any]:
     lower = commandline.options(task.words) | config
     matrix, own = _overrides(request, lower, reading)
     gpus = next(count for count in (request.gpus, task.gpus, _NODE) if count is not None)
-    params, lets = _batch(lower | own, gpus, reading)
+    nodes = request.nodes or task.nodes
+    params, lets = _batch(lower | own, gpus, task.nodes, nodes, reading)
     if lets:
         own |= dict(zip(_BATCH, map(expression, ("batch.per_device", "batch.accumulation")), strict=True))
     if "output_dir" not in own:
@@ -44,13 +45,15 @@ def experiment(request: Request, reading: Reading) -> dict[str, Any]:
         "run": Code(literal(f"{task.prefix}python {shlex.quote(task.script)}")),
         "launcher": task.launcher,
         "gpus": expression("params.gpus"),
+        "nodes": expression("params.nodes"),
+        "timeout": task.timeout,
         "args_from": task.words and {"command": shlex.join(task.words)},
         "args": {"output_dir": expression("job.dir")} | own,
         "exclusive": _DATASETS,
     }
     return {
         "description": specs[0].get("description") if specs else None,
-        "params": {"gpus": gpus, **params},
+        "params": {"gpus": gpus, "nodes": nodes, **params},
         "env": task.env,
         "beaker": task.settings,
         "defaults": config and {"args": config},
@@ -99,16 +102,21 @@ def _overrides(
     return matrix, own
 
 
-def _batch(args: dict[Any, Any], gpus: int, reading: Reading) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The params and the `let` that keep the global batch when the GPUs change, or memory runs out."""
+def _batch(
+    args: dict[Any, Any], gpus: int, written_for: int, nodes: int, reading: Reading
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The params and the `let` that keep the global batch on other GPUs and nodes, or in less memory."""
     per_device, steps = scalar(as_text(args.get(_BATCH[0]))), scalar(as_text(args.get(_BATCH[1]) or 1))
     if not isinstance(per_device, int) or not isinstance(steps, int):
         reading.note("the batch is not one fixed number for each device, so it will not adapt to the GPUs")
         return {}, {}
-    total = per_device * steps * max(gpus, 1)
+    if per_device * steps * written_for % nodes:
+        # Too small to be shared among that many, so the config is one for them all.
+        written_for = nodes
+    total = per_device * steps * max(gpus, 1) * written_for
     reading.note(
-        f"the global batch is {per_device} per device x {steps} steps x {gpus} GPUs = {total}; "
-        "if the config was written for another number of GPUs, import it with --gpus"
+        f"the global batch is {per_device} per device x {steps} steps x {gpus * written_for} GPUs = {total}; "
+        "if the config was written for another number of GPUs, change 'global_batch'"
     )
-    call = "split_batch(params.global_batch, params.max_per_device, job.gpus, job.oom_count)"
+    call = "split_batch(params.global_batch, params.max_per_device, job.gpus * job.nodes, job.oom_count)"
     return {"global_batch": total, "max_per_device": per_device}, {"batch": expression(call)}

@@ -1,6 +1,6 @@
 """What the importers share: reading a foreign file, and noting what could not be carried over."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,27 +14,15 @@ from sweepflow.spec.scope import RESERVED
 from sweepflow.spec.sources import parse_mapping
 from sweepflow.spec.values import Map, Place, as_text, place_of
 
-_NOT_NAMES = RESERVED | {
-    "true",
-    "false",
-    "none",
-    "True",
-    "False",
-    "None",
-    "not",
-    "and",
-    "or",
-    "if",
-    "else",
-    "in",
-    "is",
-}
+_CONSTANTS = ("true", "false", "none", "True", "False", "None")
+_NOT_NAMES = RESERVED | {*_CONSTANTS, "not", "and", "or", "if", "else", "in", "is"}
 
 
 @dataclass(frozen=True)
 class Request:
     file: Path
     gpus: int | None = None
+    nodes: int | None = None
     count: int | None = None
     checkout: Path | None = None
     configs: tuple[Path, ...] = ()
@@ -79,12 +67,14 @@ def about(holder: dict[Any, Any], key: Any) -> Iterator[None]:
         ) from None
 
 
-def section(holder: dict[Any, Any], key: str) -> dict[Any, Any]:
+def field_of(holder: dict[Any, Any], key: str, read: Callable[[Any], Any]) -> Any:
+    """The key's value, converted; None where it is not set."""
     with about(holder, key):
-        found: dict[Any, Any] = (
-            {} if holder.get(key) is None else convert.named(key, convert.mapping, holder[key])
-        )
-    return found
+        return None if holder.get(key) is None else convert.named(key, read, holder[key])
+
+
+def section(holder: dict[Any, Any], key: str) -> dict[Any, Any]:
+    return field_of(holder, key, convert.mapping) or {}
 
 
 def is_name(text: str) -> bool:

@@ -18,9 +18,15 @@ from sweepflow.spec.problems import Mistake, Problems
 _TOOLS: dict[str, tuple[Callable[[Request, Reading], dict[str, Any]], tuple[str, ...]]] = {
     "fob": (fob.experiment, ("checkout",)),
     "wandb": (wandb.experiment, ("count",)),
-    "open-instruct": (open_instruct.experiment, ("configs", "overrides")),
+    "open-instruct": (open_instruct.experiment, ("nodes", "configs", "overrides")),
 }
-_OPTIONS = {"checkout": "--checkout", "count": "--count", "configs": "--config", "overrides": "--arg"}
+_OPTIONS = {
+    "nodes": "--nodes",
+    "checkout": "--checkout",
+    "count": "--count",
+    "configs": "--config",
+    "overrides": "--arg",
+}
 
 
 @dataclass(frozen=True)

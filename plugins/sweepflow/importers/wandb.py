@@ -3,7 +3,7 @@
 from typing import Any
 
 from sweepflow.importers import wandb_command
-from sweepflow.importers.reading import Reading, Request, about, expression, section
+from sweepflow.importers.reading import Reading, Request, expression, field_of, section
 from sweepflow.importers.wandb_space import Space
 from sweepflow.spec import convert
 from sweepflow.spec.problems import Mistake
@@ -21,8 +21,7 @@ def experiment(request: Request, reading: Reading) -> dict[str, Any]:
     if not section(top, "parameters") or top.get("method") is None:
         message = "this is no W&B sweep: it needs a 'method' and 'parameters'"
         raise Mistake(message, "check the file, and --from", top.place)
-    with about(top, "method"):
-        method = convert.named("method", _METHOD, top["method"])
+    method = field_of(top, "method", _METHOD)
     if method == "bayes":
         reading.note(
             "Bayesian search has no counterpart: the points are drawn at random from the same ranges"
@@ -63,9 +62,7 @@ def _has_null(value: Any) -> bool:
 
 
 def _matrix(top: Map, space: Space, request: Request, reading: Reading) -> dict[str, Any]:
-    with about(top, "run_cap"):
-        cap = top.get("run_cap") and convert.named("run_cap", convert.positive_count, top["run_cap"])
-    count = request.count or cap
+    count = request.count or field_of(top, "run_cap", convert.count)
     if space.is_grid or not space.axes:
         if count and count < space.size:
             reading.note(f"the limit of {count} runs is left out: a grid always has all of its {space.size}")
