@@ -1,6 +1,5 @@
 import ctypes
 import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 from sweepflow.gpus import nvml
 from tests.support.bench import Bench
 from tests.support.lab import Lab
+from tests.support.servers import needs, postgres_server
 
 
 def pytest_configure():
@@ -17,17 +17,15 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def needs(program):
-    """In CI everything is installed, so there a missing program is a failure."""
-    path = shutil.which(program)
-    if path is None and os.environ.get("CI"):
-        pytest.fail(f"{program} is not installed")
-    return path or pytest.skip(f"{program} is not installed")
-
-
 @pytest.fixture(scope="session", name="needs")
 def needs_fixture():
     return needs
+
+
+@pytest.fixture
+def postgres():
+    with postgres_server() as url:
+        yield url
 
 
 @pytest.fixture

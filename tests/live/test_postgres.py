@@ -1,38 +1,10 @@
 """The dispatcher on Postgres, and Airflow's own pools with the dispatcher switched off."""
 
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from tests.support.lab import PROBE, WAIT, Lab
 
 pytestmark = pytest.mark.airflow
-
-
-@pytest.fixture(scope="module")
-def postgres(needs):
-    """A server of our own, reached only through a socket in its folder."""
-    packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    programs = packaged[-1] if packaged else Path(needs("initdb")).resolve().parent
-    folder = Path(tempfile.mkdtemp(prefix="sweepflow-pg-"))
-    as_owner = {"user": "nobody", "cwd": folder} if os.geteuid() == 0 else {}
-    if as_owner:
-        shutil.chown(folder, "nobody")
-
-    def call(program, *arguments):
-        subprocess.run([programs / program, "-D", folder / "data", *arguments], check=True, **as_owner)
-
-    call("initdb", "-U", "airflow", "-A", "trust", "-E", "UTF8", "--no-sync")
-    call(
-        "pg_ctl", "start", "-w", "-l", folder / "log", "-o", f"-k {folder} -c listen_addresses= -c fsync=off"
-    )
-    yield f"postgresql+psycopg2://airflow@/postgres?host={folder}"
-    call("pg_ctl", "stop", "-m", "immediate")
-    shutil.rmtree(folder)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from sweepflow.backends.slurm.courier import SlurmCourier
 from sweepflow.campaign.opening import open_run
 from sweepflow.catalog.refresh import choose, compile_source
 from sweepflow.guard.task import JobTask
@@ -29,7 +30,9 @@ class Bench:
             self.study.store.save_mirror(self.run.id, Mirror("success"))
 
     def task(self, job, cleared=0):
-        return JobTask(self.lab.home, self.study.name, job, self.run, AIRFLOW_RETRIES + cleared, self)
+        return JobTask(
+            self.lab.home, self.study.name, job, self.run, AIRFLOW_RETRIES + cleared, self, SlurmCourier()
+        )
 
     def try_once(self, job, cleared=0):
         return self.task(job, cleared).carry_out()

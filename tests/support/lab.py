@@ -25,7 +25,7 @@ TDPRM = REPO / "include/experiments/tdprm.yaml"
 PROBE = f"exec bash {Path(__file__).with_name('probe.sh')}"
 QUICK, WAIT = f"{PROBE} 0.3", f"{PROBE} wait"
 
-Event = namedtuple("Event", "job kind time gpus pid")
+Event = namedtuple("Event", "job kind time gpus pid node")
 
 
 def guard_of(job):
@@ -118,8 +118,8 @@ class Study:
         file = self.probe / "events"
         rows = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
         events = [
-            Event(j, k, float(t), [int(g) for g in d.split(",") if g != "-"], int(p))
-            for j, k, t, d, p in rows
+            Event(j, k, float(t), [int(g) for g in d.split(",") if g != "-"], int(p), n)
+            for j, k, t, d, p, n in rows
         ]
         return [event for event in events if kind in (None, event.kind) and job in (None, event.job)]
 

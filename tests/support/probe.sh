@@ -2,13 +2,14 @@
 # A job that writes down its own times and devices, and notices by itself if it shares a GPU or runs twice.
 # Usage: probe.sh SECONDS, or probe.sh wait to run until the test lets it end.
 id=$SWEEPFLOW_JOB_ID
-note() { echo "$id $1 $EPOCHREALTIME ${CUDA_VISIBLE_DEVICES:--} $$" >> "$PROBE/events"; }
+node=${SWEEPFLOW_NODE-}${SLURMD_NODENAME-}
+note() { echo "$id $1 $EPOCHREALTIME ${CUDA_VISIBLE_DEVICES:--} $$ ${node:--}" >> "$PROBE/events"; }
 
 # Children inherit these locks, so one that outlives the job is caught by the next.
 exec {lock}> "$PROBE/$id.lock"
 flock -n "$lock" || note twice
 for gpu in ${CUDA_VISIBLE_DEVICES//,/ }; do
-    exec {lock}> "$PROBE/../gpu-$gpu.lock"
+    exec {lock}> "$PROBE/../gpu-$node$gpu.lock"
     flock -n "$lock" || note shared
 done
 

@@ -19,6 +19,7 @@ from airflow.sdk.execution_time import supervisor  # noqa: F401
 from airflow.sdk.log import mask_secret
 
 from sweepflow.airflow.notices import announce
+from sweepflow.backends.slurm.courier import SlurmCourier
 from sweepflow.campaign.board import Campaign
 from sweepflow.campaign.opening import open_run
 from sweepflow.catalog.listing import Listing, find_listing
@@ -81,7 +82,9 @@ class JobOperator(BashOperator):
         try:
             airflow = _Airflow(self, context, on_worker=self._on_worker)
             max_tries = context["ti"].max_tries
-            self._job = JobTask(airflow.home, self.dag_id, self.task_id, airflow.run, max_tries, airflow)
+            self._job = JobTask(
+                airflow.home, self.dag_id, self.task_id, airflow.run, max_tries, airflow, SlurmCourier()
+            )
             verdict = self._carry_out(self._job)
         except SweepflowError as error:
             raise AirflowFailException(str(error)) from None

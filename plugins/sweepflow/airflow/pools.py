@@ -1,17 +1,20 @@
 """Airflow's pools, and which one a job's task belongs in."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from sweepflow.gpus.machine import Machine
+from sweepflow.gpus.machine import SLURM_FOLLOWERS, Machine
 from sweepflow.plan import Job, Plan
 
 GPU, CPU, WAITING, STAGING, DEFAULT = "gpu", "cpu", "waiting", "staging", "default_pool"
+SLURM = "slurm"
 
 
 class Place(NamedTuple):
     pool: str
     slots: int = 1
+    # Celery's queue. None leaves it as it is.
+    queue: str | None = None
 
 
 def parked(job: Job) -> Place:
@@ -28,23 +31,27 @@ def place_on(job: Job, plan: Plan, gpus: tuple[int, ...]) -> Place:
 
 def place_without_dispatcher(job: Job, plan: Plan, machine: Machine) -> Place:
     """A job that is too wide for the machine gets in all the same, so that its task can say so."""
+    if plan.backend == "slurm":
+        return Place(SLURM)
     reserved = plan.reservations.get(job.reservation or "", ())
     if job.gpus <= len(reserved):
         return place_on(job, plan, reserved[: job.gpus])
     return Place(GPU, min(job.gpus, len(machine.gpus)))
 
 
-def pools_for(machine: Machine, plans: Iterable[Plan]) -> dict[str, tuple[int, str]]:
+def pools_for(machine: Machine, plans: Sequence[Plan]) -> dict[str, tuple[int, str]]:
     """Name -> slots and description."""
     reserved: dict[str, set[int]] = {}
     for plan in plans:
         for name, gpus in plan.reservations.items():
             reserved.setdefault(name, set()).update(gpus)
+    on_slurm = any(plan.backend == "slurm" for plan in plans)
     return {
+        **({SLURM: (SLURM_FOLLOWERS, "Tasks that follow their jobs on Slurm")} if on_slurm else {}),
         GPU: (len(machine.gpus), "One slot for each GPU"),
         CPU: (machine.cpu_jobs, "Jobs that use no GPU"),
         WAITING: (0, "Tasks that wait for their turn in sweepflow's queue"),
-        STAGING: (len(machine.gpus), "Tasks started a few seconds before their GPUs come free"),
+        STAGING: (max(len(machine.gpus), 1), "Tasks started a few seconds before their GPUs come free"),
         **{
             name: (len(gpus), f"Reserved: GPU {', '.join(map(str, sorted(gpus)))}")
             for name, gpus in reserved.items()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sweepflow.campaign.estimates import expected_hours, rehearsal_seconds
-from sweepflow.campaign.fit import misfits
+from sweepflow.campaign.fit import is_on_cluster, misfits
 from sweepflow.campaign.graph import in_order, upstream
 from sweepflow.campaign.selection import selected
 from sweepflow.campaign.standing import Facts, Standing, standing_of
@@ -29,6 +29,7 @@ class Campaign:
         self, home: Home, plan: Plan, run: Run, machine: Machine, retired: tuple[Job, ...] = ()
     ) -> None:
         self.plan, self.run, self.machine = plan, run, machine
+        self.on_cluster = is_on_cluster(plan, run)
         self.experiment = Experiment(home, plan.name).of(run)
         self.records = Records(self.experiment)
         self.jobs = (*plan.jobs, *retired)

@@ -6,11 +6,28 @@ from sweepflow.campaign.graph import reach, upstream
 from sweepflow.errors import UsageError
 from sweepflow.gpus.machine import Machine
 from sweepflow.plan import Job, Plan
-from sweepflow.store.records import Request
+from sweepflow.store.records import Request, Run
 from sweepflow.words import count
 
 
+def is_on_cluster(plan: Plan, run: Run) -> bool:
+    """A rehearsal stays on this machine."""
+    return run.cluster is not None or (plan.backend != "local" and not run.request.rehearse)
+
+
 def misfit(job: Job, plan: Plan, machine: Machine, *, rehearsal: bool = False) -> str | None:
+    if plan.backend != "local" and not rehearsal:
+        return None
+    if job.nodes > 1:
+        return f"runs on {job.nodes} nodes, which takes `backend: slurm` or `sweepflow submit`"
+    if machine.kind == "workers":
+        # Until a node with GPUs has joined, nothing is known.
+        too_wide = 0 < machine.widest() < job.gpus if job.gpus else False
+        return (
+            f"needs {count(job.gpus, 'GPU')}, and the largest node has {machine.widest()}"
+            if too_wide
+            else None
+        )
     if job.gpus and machine.kind == "fallback" and not plan.cpu_fallback and not rehearsal:
         return (
             "needs a GPU, and this machine has none: set SWEEPFLOW_GPUS=virtual:8 to run on virtual ones, "
@@ -24,13 +41,13 @@ def misfit(job: Job, plan: Plan, machine: Machine, *, rehearsal: bool = False) -
 def misfits(plan: Plan, machine: Machine, *, rehearsal: bool = False) -> dict[str, str]:
     found = {job.id: why for job in plan.jobs if (why := misfit(job, plan, machine, rehearsal=rehearsal))}
     kept_from: dict[str, list[str]] = {}
-    for name in plan.reservations:
+    for name in sorted(_reservations(plan, machine, rehearsal)):
         group = [job.id for job in plan.jobs if job.reservation == name]
         for job_id in reach(group, lambda each: upstream(plan.by_id[each])).difference(group):
             kept_from.setdefault(job_id, []).append(name)
     for job_id, names in kept_from.items():
         reserved = {gpu for name in names for gpu in plan.reservations[name]}
-        left, job = len(set(machine.indices) - reserved), plan.by_id[job_id]
+        left, job = machine.widest(without=reserved), plan.by_id[job_id]
         if job.gpus > left:
             found.setdefault(
                 job_id,
@@ -40,12 +57,19 @@ def misfits(plan: Plan, machine: Machine, *, rehearsal: bool = False) -> dict[st
     return found
 
 
+def _reservations(plan: Plan, machine: Machine, rehearsal: bool) -> set[str]:
+    """Those that can be checked against this machine."""
+    return set(plan.reservations) if machine.gpus and (plan.backend == "local" or rehearsal) else set()
+
+
 def refuse_misfits(plan: Plan, machine: Machine, jobs: Iterable[str], request: Request) -> None:
     found, jobs = misfits(plan, machine, rehearsal=bool(request.rehearse)), list(jobs)
     if stuck := [job for job in jobs if job in found]:
         others = f" (as do {count(len(stuck) - 1, 'other job')})" * (len(stuck) > 1)
         raise UsageError(f"{plan.source.path}: {stuck[0]} {found[stuck[0]]}{others}")
-    for name in {plan.by_id[job].reservation or "" for job in jobs} & plan.reservations.keys():
+    for name in {plan.by_id[job].reservation or "" for job in jobs} & _reservations(
+        plan, machine, bool(request.rehearse)
+    ):
         if missing := sorted(set(plan.reservations[name]) - set(machine.indices)):
             raise UsageError(
                 f"{plan.source.path}: the reservation {name} names GPU {missing[0]}, and the machine has "

@@ -52,7 +52,7 @@ def why_stale(
 ) -> str | None:
     if changed := why_changed(job, attempt, results, env):
         return changed
-    if attempt.outcome == "accepted":
+    if attempt.outcome == "accepted" or attempt.dataset:
         return None
     for output in job.outputs:
         plain = "$" not in output.value and not output.value.startswith("~")

@@ -8,6 +8,7 @@ from statistics import median
 from sweepflow.campaign.board import Board
 from sweepflow.gpus.leases import Leases
 from sweepflow.gpus.machine import Machine
+from sweepflow.gpus.nodes import Roster
 from sweepflow.plan import Job
 from sweepflow.schedule import Entry, Queue, Running
 from sweepflow.store.files import read_record, write_record
@@ -38,7 +39,8 @@ def save_packing(board: Board, priorities: Mapping[str, float]) -> None:
 
 def queue_of(boards: Sequence[Board], machine: Machine, *, hopeful: bool = False) -> Queue:
     """Earlier runs come first among equals. `hopeful` expects jobs that release others to succeed."""
-    boards = sorted(boards, key=lambda board: board.facts.run.started)
+    local = (board for board in boards if not board.campaign.on_cluster)
+    boards = sorted(local, key=lambda board: board.facts.run.started)
     reservations: dict[str, tuple[int, ...]] = {}
     running = {}
     for board in boards:
@@ -56,6 +58,7 @@ def queue_of(boards: Sequence[Board], machine: Machine, *, hopeful: bool = False
         reservations=reservations,
         max_parallel={plan.name: plan.max_parallel for plan in plans if plan.max_parallel},
         cpu_jobs=machine.cpu_jobs,
+        nodes={gpu.index: gpu.node for gpu in machine.gpus if gpu.node},
     )
 
 
@@ -63,11 +66,21 @@ def as_it_is(queue: Queue, home: Home, machine: Machine) -> Queue:
     """With what only a live queue has: GPUs in other hands, and starts that are never exact."""
     ours = {gpu for running in queue.running.values() for gpu in running.gpus}
     typical = median([entry.hours for entry in queue.entries if entry.gpus] or [0.0])
+    if machine.kind == "workers":
+        queue = _on_those_present(queue, home)
     return replace(
         queue,
         taken=Leases(home, machine).unavailable(set(queue.gpus) - ours),
         slack=min(max(typical * _SLACK_SHARE, _SLACK_HOURS[0]), _SLACK_HOURS[1]),
     )
+
+
+def _on_those_present(queue: Queue, home: Home) -> Queue:
+    if nodes := Roster(home).present():
+        return replace(queue, cpu_jobs=sum(node.cpu_jobs for node in nodes))
+    nobody = "no worker is up: start `sweepflow worker` on a node"
+    entries = (e if e.paused or e.key in queue.running else replace(e, paused=nobody) for e in queue.entries)
+    return replace(queue, entries=tuple(entries))
 
 
 def now_hours() -> float:

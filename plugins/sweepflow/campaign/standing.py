@@ -77,9 +77,8 @@ def standing_of(job: Job, facts: Facts, state_of: Callable[[str], Standing]) -> 
     record, task = facts.record(job.id), facts.task(job.id)
     if record.running:
         return _RUNNING
-    if (ticket := facts.tickets.get(job.id)) and not ticket.is_spent(record):
-        reason = f"being taken back ({ticket.stop})" if ticket.stop else ticket.reason
-        return Standing("waiting", reason, paused=True, sent=True)
+    if (ticket := facts.tickets.get(job.id)) and not ticket.stop and not ticket.is_spent(record):
+        return Standing("waiting", ticket.reason, paused=True, sent=True)
     if task.state == "skipped" or (facts.chosen is not None and job.id not in facts.chosen):
         return Standing("skipped", "not chosen for this run")
     ending = facts.controls.endings.get(job.id)
@@ -152,7 +151,7 @@ def _is_open(gate: Gate, job: Job, facts: Facts, state_of: Callable[[str], Stand
     attempts = [facts.record(producer).last for producer in done]
     if attempts and all(attempt and path in attempt.unwritten for attempt in attempts):
         return False
-    return facts.exists(path)
+    return any(attempt and attempt.dataset for attempt in attempts) or facts.exists(path)
 
 
 def _hold(job: Job, facts: Facts) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
 from sweepflow.campaign.board import Campaign
-from sweepflow.campaign.fit import misfit
+from sweepflow.campaign.fit import is_on_cluster, misfit
 from sweepflow.campaign.freshness import why_stale
 from sweepflow.campaign.graph import upstream
 from sweepflow.campaign.selection import selected
@@ -57,6 +57,14 @@ class Viewpoint:
             if standing.pending and not self._planned
             else standing
         )
+
+    @property
+    def plan_key(self) -> str:
+        return self._stored.key
+
+    @property
+    def on_cluster(self) -> bool:
+        return is_on_cluster(self.head.plan, self.facts.run)
 
     def why_done(self) -> str:
         assert self.job

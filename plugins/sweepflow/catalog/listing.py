@@ -31,6 +31,9 @@ class Listing:
     def stored(self, home: Home) -> Stored:
         return Stored(home, self.plan)
 
+    def job(self, home: Home, job_id: str) -> Job | None:
+        return self.stored(home).job(job_id) or next((job for job in self.retired if job.id == job_id), None)
+
 
 def listing_file(home: Home, name: str) -> Path:
     return home.catalog / f"{name}.json"

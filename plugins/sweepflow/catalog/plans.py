@@ -5,9 +5,11 @@ parsing the others. The texts that it came from lie beside it, so that a trigger
 while the user's file is broken.
 """
 
+import errno
 import hashlib
 import json
 import mmap
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -111,6 +113,8 @@ def compile_plan(
         if str(path) not in files:
             files[str(path)] = ABSENT
             files[str(path)] = read_text(path)
+        if files[str(path)] == ABSENT:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
         return files[str(path)].encode("latin-1")
 
     return load(source, home.runs, read=read, params=params)

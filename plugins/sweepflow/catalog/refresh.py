@@ -58,7 +58,7 @@ def _clash(file: str, name: str, other: str) -> Problem:
 
 def unlisted(home: Home, compiled: Compiled) -> Listing:
     """A listing to look through, which Airflow does not see."""
-    return Listing(compiled.plan.name, compiled.plan.source, _store(home, compiled).key, shown=False)
+    return Listing(compiled.plan.name, compiled.plan.source, store(home, compiled).key, shown=False)
 
 
 @dataclass
@@ -196,7 +196,7 @@ def _lock(home: Home) -> AbstractContextManager[None]:
     return locked(home.catalog / ".lock")
 
 
-def _store(home: Home, compiled: Compiled) -> Stored:
+def store(home: Home, compiled: Compiled) -> Stored:
     stored = Stored(home, compiled.texts.key(home))
     if not stored.exists():
         stored.save(compiled.plan, compiled.texts)
@@ -204,7 +204,7 @@ def _store(home: Home, compiled: Compiled) -> Stored:
 
 
 def _adopt(home: Home, compiled: Compiled, old: Listing | None, *, chosen: bool) -> Listing:
-    plan, stored = compiled.plan, _store(home, compiled)
+    plan, stored = compiled.plan, store(home, compiled)
     had: tuple[Job, ...] = old.retired if old else ()
     if old and old.plan != stored.key and old.stored(home).exists():
         had += old.stored(home).plan().jobs

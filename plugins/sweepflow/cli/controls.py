@@ -29,7 +29,11 @@ def release(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant =
 
 def cancel(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
     """Stop jobs, or keep them from starting in this run. Running ones get their grace period."""
-    _give(_order("cancel", _target(exp, variant), jobs, where))
+    from sweepflow.backends.tending import tend
+
+    target = _target(exp, variant)
+    _give(_order("cancel", target, jobs, where))
+    tend(target.experiment, at_once=True)
 
 
 def retry(
@@ -41,6 +45,11 @@ def retry(
 ) -> None:
     """Queue failed, cancelled and blocked jobs again, with all that they blocked."""
     target = _target(exp, variant)
+    if target.run and target.run.cluster:
+        raise UsageError(
+            f"{target.listing.name} was handed to {target.run.cluster.capitalize()}, not to Airflow",
+            f"sweepflow submit {target.listing.source.path} --to {target.run.cluster}",
+        )
     order = _order("retry", target, jobs, where, done_too=done)
     if order.jobs:
         _retry_in_airflow(target, order)
@@ -56,10 +65,10 @@ def gc(
 ) -> None:
     """List the folders that were kept aside, with their sizes."""
     from sweepflow.results.leftovers import leftovers
-    from sweepflow.store.experiment import Experiment
+    from sweepflow.store.experiment import Experiment, experiments_in
 
     home = Home.current()
-    names = [_target(exp, variant).listing.name] if exp else sorted(path.name for path in home.runs.glob("*"))
+    names = [_target(exp, variant).listing.name] if exp else [each.name for each in experiments_in(home)]
     found = [each for name in names for each in leftovers(Experiment(home, name))]
     if not found:
         return say("Nothing is kept aside.")

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from sweepflow.catalog.listing import find_listing
 from sweepflow.cli.output import gpu_list, say
-from sweepflow.cli.target import Target
+from sweepflow.cli.target import Target, catch_up
 from sweepflow.cli.watching import headline, print_failures
 from sweepflow.embedded.services import Services
 from sweepflow.results.status import JobStatus, Status
@@ -27,11 +27,14 @@ def follow(home: Home, name: str, run_id: str) -> int:
     """The command's exit status."""
     experiment, services, seen = Experiment(home, name), Services(home), _Seen()
 
+    run = experiment.run(run_id)
+
     def look() -> Status:
+        catch_up(experiment)
         return Target(home, find_listing(home, name), experiment.run(run_id)).status()
 
     try:
-        status = _watch(look, seen, services)
+        status = _watch(look, seen, lambda: bool(run and run.cluster) or services.revive(say))
     except KeyboardInterrupt:
         _take_leave(look())
         return _INTERRUPTED
@@ -46,7 +49,7 @@ def follow(home: Home, name: str, run_id: str) -> int:
     )
 
 
-def _watch(look: Callable[[], Status], seen: "_Seen", services: Services) -> Status:
+def _watch(look: Callable[[], Status], seen: "_Seen", can_go_on: Callable[[], bool]) -> Status:
     console = Console()
     with Live(console=console, auto_refresh=False, transient=True) as live:
         while True:
@@ -54,7 +57,7 @@ def _watch(look: Callable[[], Status], seen: "_Seen", services: Services) -> Sta
             status = look()
             for line in seen.news(status):
                 say(f"{time.strftime('%H:%M:%S')} {line}")
-            if not status.active or not services.revive(say):
+            if not status.active or not can_go_on():
                 return status
             if console.is_terminal:
                 running = [f"  {_describe(job)}" for job in status.jobs if job.state == "running"]
@@ -89,5 +92,5 @@ def _take_leave(status: Status) -> None:
     say(f"\nThe run goes on without this terminal. {headline(status)}")
     if running:
         say(f"Still running: {some(running, 8)}")
-    say(f"  to come back:  the same `sweepflow run` again, or `sweepflow status {name}`")
+    say(f"  to come back:  the same command again, or `sweepflow status {name}`")
     say(f"  to stop it:    sweepflow cancel {name}")

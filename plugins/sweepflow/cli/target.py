@@ -4,11 +4,13 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sweepflow.backends.tending import tend
 from sweepflow.campaign.board import Board
 from sweepflow.catalog.listing import Listing, experiment_folders, find_listing, listing_of, listings
 from sweepflow.catalog.refresh import Catalog, compile_source, unlisted
+from sweepflow.cli.output import aside
 from sweepflow.embedded.settings import stored_settings
-from sweepflow.errors import SpecError
+from sweepflow.errors import ServiceError, SpecError
 from sweepflow.gpus.machine import Machine, find_machine
 from sweepflow.plan import Source
 from sweepflow.results.boards import board_of
@@ -27,7 +29,9 @@ class Target:
 
     @classmethod
     def of(cls, home: Home, listing: Listing, *, real: bool = False) -> "Target":
-        run = Experiment(home, listing.name).latest_run()
+        experiment = Experiment(home, listing.name)
+        catch_up(experiment)
+        run = experiment.latest_run()
         return cls(home, _current(home, listing), None if real and run and run.request.rehearse else run)
 
     @classmethod
@@ -49,6 +53,14 @@ class Target:
         """That of the Airflow which ran it, whatever this shell's settings are."""
         settings = stored_settings(self.home) if self.run and self.run.is_scheduled else None
         return find_machine(settings.gpus if settings else None)
+
+
+def catch_up(experiment: Experiment, *, at_once: bool = False) -> None:
+    """With the cluster out of reach, the records still say most of it."""
+    try:
+        tend(experiment, at_once=at_once)
+    except ServiceError as error:
+        aside(f"warning: the cluster's side may be out of date: {error.in_one_line()}")
 
 
 def machine_here(home: Home) -> Machine:

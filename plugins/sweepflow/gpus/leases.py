@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sweepflow.gpus.machine import Machine
+from sweepflow.gpus.nodes import Roster
 from sweepflow.gpus.nvml import Gpu, occupant
 from sweepflow.store.home import Home
 
@@ -69,6 +70,8 @@ class Leases:
     def unavailable(self, indices: Iterable[int]) -> dict[int, str]:
         """Those of these GPUs that `take` would pass over, each with the reason."""
         wanted, reasons = set(indices), {}
+        if self.machine.kind == "workers":
+            return {index: why for index, why in Roster(self.home).unavailable().items() if index in wanted}
         for gpu in (gpu for gpu in self.machine.gpus if gpu.index in wanted):
             outcome = self._lock(gpu)
             if isinstance(outcome, int):

@@ -12,10 +12,13 @@ _UNSEEN_SHARE = 0.1
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    # As CUDA counts with CUDA_DEVICE_ORDER=PCI_BUS_ID.
+    # As CUDA counts with CUDA_DEVICE_ORDER=PCI_BUS_ID. With workers it counts on through all nodes.
     index: int
     uuid: str
     name: str = "virtual"
+    # With workers: its node, and its number there.
+    node: str = ""
+    device: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,13 @@
 import json
 import os
 import sys
-import time
 
 from sweepflow.codec import decode
 from sweepflow.guard.admission import Refusal, admitted
 from sweepflow.guard.attempt import Guard
 from sweepflow.guard.order import Exit, Order
 from sweepflow.guard.tree import Signals
-from sweepflow.store.files import is_disk_full, try_lock
+from sweepflow.store.files import is_disk_full, lock_soon
 
 
 def main() -> Exit:
@@ -18,12 +17,8 @@ def main() -> Exit:
     order = decode(Order, json.load(sys.stdin))
     folder = order.store.folder(order.job.id)
     try:
-        # Others take this lock for a moment to look at it.
-        deadline = time.monotonic() + 1
-        while try_lock(folder.lock) is None:
-            if time.monotonic() > deadline:
-                return _refuse(Exit.NO_GPU, "another task is about to start this job")
-            time.sleep(0.01)
+        if lock_soon(folder.lock) is None:
+            return _refuse(Exit.NO_GPU, "another task is about to start this job")
         last = folder.record().last
         if (last.token if last else "") != order.after or (last and last.outcome == "running"):
             return Exit.OUTDATED

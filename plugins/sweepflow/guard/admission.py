@@ -56,6 +56,10 @@ def _allowed(order: Order, desk: Desk, key: str) -> tuple[tuple[int, ...] | None
         return order.candidates, False
     grants = desk.grants()
     grant = grants.granted.get(key)
-    if grant and grant.after == order.after and len(grant.gpus) == order.job.gpus:
+    if grant and (grant.after, len(grant.gpus), grant.node) == (
+        order.after,
+        order.job.gpus,
+        order.machine.node,
+    ):
         return grant.gpus, True
     return None, key in grants.staged

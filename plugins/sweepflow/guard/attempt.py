@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sweepflow import __version__
 from sweepflow.errors import SweepflowError
@@ -13,7 +14,7 @@ from sweepflow.gpus.leases import TOKEN_VARIABLE, Lease, Leases
 from sweepflow.guard import causes, launching
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.order import Order
-from sweepflow.guard.output import Log
+from sweepflow.guard.output import Log, SplitLog
 from sweepflow.guard.provenance import Meter, Provenance
 from sweepflow.guard.tree import Signals, Tree, witnessed
 from sweepflow.guard.verdict import conclude
@@ -27,6 +28,9 @@ from sweepflow.store.outputs import lack
 from sweepflow.store.paths import expand, job_env, path_variables
 from sweepflow.store.records import Attempt, Stop
 from sweepflow.words import span
+
+if TYPE_CHECKING:
+    from sweepflow.guard.tether import Tether
 
 _BASH = ("bash", "-e", "-o", "pipefail")
 _BALLAST_BYTES = 131_072
@@ -48,6 +52,7 @@ class Guard:
         self._code = order.copy.code if order.copy else code_of(cwd) if self._real else None
         self._stop: Stop | None = None
         self._failure: Failure | None = None
+        self._tether: Tether | None = None
 
     def begin(self, lease: Lease) -> None:
         """Make the folder ready and record the attempt. Nothing has run if this raises."""
@@ -56,7 +61,7 @@ class Guard:
         number = len(record.attempts) + 1
         self._folder.ballast.parent.mkdir(parents=True, exist_ok=True)
         self._folder.ballast.write_bytes(os.urandom(_BALLAST_BYTES))
-        self._log = Log(self._folder.log(number), order.secrets.values())
+        self._log = (SplitLog if order.ticket else Log)(self._folder.log(number), order.secrets.values())
         self._attempt = Attempt(
             number=number,
             token=self.token,
@@ -70,7 +75,14 @@ class Guard:
             variables=self._variables,
             gpus=tuple(gpu.index for gpu in lease.gpus),
             resumed=number > 1,
+            node=order.machine.node,
+            patience=order.machine.patience,
+            ticket=order.ticket,
         )
+        if order.machine.node:
+            from sweepflow.guard.tether import Tether
+
+            self._tether = Tether(self._folder, order.machine.patience)
         self._record = self._folder.save_attempt(record, self._attempt)
 
     def run(self) -> None:
@@ -90,7 +102,8 @@ class Guard:
                 Leases(self._order.store.home, self._order.machine).suspect(self._lease.gpus)
         self._lease.give_back()
         ended = replace(self._attempt, ended=time.time(), exit_code=status, unwritten=self._unwritten())
-        conclude(self._order, self._record, ended, self._stop, self._failure)
+        if not (self._tether and self._tether.snapped):
+            conclude(self._order, self._record, ended, self._stop, self._failure)
 
     def _work(self) -> int:
         self._render()
@@ -124,8 +137,7 @@ class Guard:
         if self._real and attempt.resumed:
             resume = str(newest_checkpoint(self._folder.path) or "")
         ours = {
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, attempt.gpus)),
+            **self._devices(),
             "SWEEPFLOW_JOB_ID": self._job.id,
             "SWEEPFLOW_JOB_DIR": str(self._folder.path),
             "SWEEPFLOW_ATTEMPT": str(attempt.number),
@@ -147,15 +159,21 @@ class Guard:
         self._env = {**job_env(self._job, inherited), **ours, "PWD": str(self._cwd)}
         self._job = launching.on_its_lease(self._job, self._env, self._log.say)
 
+    def _devices(self) -> dict[str, str]:
+        if self._order.ticket:
+            return {"CUDA_VISIBLE_DEVICES": self._order.inherited.get("CUDA_VISIBLE_DEVICES", "")}
+        numbers = (gpu.index if gpu.device is None else gpu.device for gpu in self._lease.gpus)
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers))}
+
     def _start(self, command: list[str], cwd: Path) -> Tree:
         """The job holds its leases too, so that they outlast a guard that is killed."""
         return Tree(
             command,
             cwd=cwd,
             env={**self._env, **self._order.secrets},
-            keep_open=self._lease.descriptors,
+            keep_open=(*self._lease.descriptors, *(self._tether.descriptors if self._tether else ())),
             signals=self._signals,
-            write=self._log.write,
+            sinks=self._log.sinks,
         )
 
     def _should_stop(self) -> bool:

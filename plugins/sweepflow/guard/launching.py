@@ -20,11 +20,13 @@ _claims: list[object] = []
 
 def rendezvous(job: Job, inherited: Mapping[str, str]) -> dict[str, str]:
     """A job on several GPUs gets a port too, since it may call a launcher itself, or use Lightning."""
-    if not job.launcher and job.gpus < 2:
+    if not job.launcher and job.gpus * job.nodes < 2:
         return {}
     port = str(_claim_port())
     found = {"MASTER_PORT": port, "PET_MASTER_PORT": port}
-    if job.launcher:
+    if job.nodes > 1:
+        found["MASTER_ADDR"] = os.uname().nodename
+    elif job.launcher:
         interfaces = {
             name: inherited.get(name, "lo") for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
         }
@@ -58,8 +60,8 @@ def on_its_lease(job: Job, env: Mapping[str, str], say: Callable[[str], None]) -
     with suppress(OSError):
         if re.search(rb"(?m)^gpu_ids:\s*['\"]?\d", file.read_bytes()):
             say(f"'gpu_ids' in {file} would leave the leased GPUs, and is overridden")
-            fitted = f" --main_process_ip {_LOOPBACK} "
-            return replace(job, command=job.command.replace(fitted, f"{fitted}--gpu_ids all "))
+            fitted = " --main_process_port "
+            return replace(job, command=job.command.replace(fitted, f" --gpu_ids all{fitted}"))
     return job
 
 

@@ -1,7 +1,7 @@
 """What a task hands to its guard. It travels through a pipe, because it holds secrets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
@@ -19,20 +19,23 @@ class Order:
     job: Job
     run_id: str
     max_tries: int
-    # The job's last attempt when the task looked at it, and the results before it.
-    after: str
+    # The results before it, when the task looked.
     used: Mapping[str, str]
     # Whether a done job is to run again from nothing even if an older folder fits.
     redo: bool
     inherited: Mapping[str, str]
     secrets: Mapping[str, str]
     machine: Machine
-    # The GPUs to try, in order, when no dispatcher says which.
-    candidates: tuple[int, ...]
-    obeys_grants: bool
-    # Files that the task judged by, each with its `stamp`. A change sends the order back.
-    judged_by: Mapping[str, str]
     failure_streak: int
+    # The job's last attempt when the task looked at it.
+    after: str = ""
+    # The GPUs to try, in order, when no dispatcher says which.
+    candidates: tuple[int, ...] = ()
+    obeys_grants: bool = False
+    # Files that the task judged by, each with its `stamp`. A change sends the order back.
+    judged_by: Mapping[str, str] = field(default_factory=dict)
+    # Set inside a cluster's allocation, whose GPUs need no lease.
+    ticket: str = ""
     # How long to sleep in place of the command.
     rehearsal: float | None = None
     copy: Copy | None = None

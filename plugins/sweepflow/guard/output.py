@@ -1,18 +1,21 @@
 """An attempt's log file: everything that the job prints, at full speed, less its secrets."""
 
+import io
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+Sink = Callable[[bytes], object]
 _TAIL_BYTES = 64_000
 # Masking anything shorter would give it away by where the stars fall, and ruin the log.
 _SHORTEST_SECRET = 4
 
 
 class Log:
-    def __init__(self, path: Path, secrets: Iterable[str]) -> None:
-        self._file = path.open("ab", buffering=0)
+    def __init__(self, file: Path | int, secrets: Collection[str]) -> None:
+        self._file = io.FileIO(file, "ab", closefd=isinstance(file, Path))
         forms = {form.strip() for secret in secrets for form in (secret, *secret.splitlines())}
         encoded = (form.encode(errors="surrogateescape") for form in forms if len(form) >= _SHORTEST_SECRET)
         self._secrets = sorted(encoded, key=len, reverse=True)
@@ -20,7 +23,12 @@ class Log:
         self.tail = b""
         self.written = time.monotonic()
 
-    def write(self, data: bytes) -> None:
+    @property
+    def sinks(self) -> list[Sink]:
+        return [self.write]
+
+    def write(self, data: bytes) -> bytes:
+        """Returns what was stored."""
         self.written = time.monotonic()
         data = self._held + data
         for secret in self._secrets:
@@ -28,7 +36,8 @@ class Log:
         # A secret can be split between two reads, so what could be its beginning waits for the next.
         keep = max((_overlap(data, secret) for secret in self._secrets), default=0)
         self._held = data[len(data) - keep :]
-        self._store(data[: len(data) - keep])
+        self._store(masked := data[: len(data) - keep])
+        return masked
 
     def say(self, message: str) -> None:
         self.write(b"\n" * (self.tail[-1:] not in (b"", b"\n")) + f"sweepflow: {message}\n".encode())
@@ -46,3 +55,24 @@ class Log:
 
 def _overlap(data: bytes, secret: bytes) -> int:
     return next((n for n in range(min(len(secret) - 1, len(data)), 0, -1) if data.endswith(secret[:n])), 0)
+
+
+class SplitLog(Log):
+    """Also copies the job's standard output and standard error to our own, which a cluster keeps apart."""
+
+    def __init__(self, path: Path, secrets: Collection[str]) -> None:
+        super().__init__(path, secrets)
+        self._copies = [Log(descriptor, secrets) for descriptor in (1, 2)]
+
+    @property
+    def sinks(self) -> list[Sink]:
+        return [partial(self._through, copy) for copy in self._copies]
+
+    def close(self) -> None:
+        for copy in self._copies:
+            self.write(copy._held)
+            copy.close()
+        super().close()
+
+    def _through(self, copy: Log, data: bytes) -> None:
+        self.write(copy.write(data))

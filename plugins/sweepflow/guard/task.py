@@ -19,10 +19,11 @@ from sweepflow.campaign.standing import Standing, failure_of
 from sweepflow.campaign.viewpoint import Viewpoint
 from sweepflow.codec import encode
 from sweepflow.errors import SweepflowError
+from sweepflow.gpus.machine import own_part
 from sweepflow.guard.echo import Echo
 from sweepflow.guard.environment import inheritable
 from sweepflow.guard.order import Exit, Order
-from sweepflow.guard.verdict import recover
+from sweepflow.guard.verdict import is_here, recover
 from sweepflow.plan import Job
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.grants import Desk
@@ -30,6 +31,7 @@ from sweepflow.store.home import Home
 from sweepflow.store.records import Attempt, Ending, Run, Stop
 
 _ECHO_SECONDS = 0.2
+_LINE_SECONDS = 1.0
 
 
 class Detached(Exception):
@@ -46,6 +48,16 @@ class Host(Protocol):
     def secret(self, name: str, env: Mapping[str, str]) -> str | None: ...
 
 
+class Courier(Protocol):
+    """What the task needs of a cluster."""
+
+    def send(self, job: Job, view: Viewpoint, env: Mapping[str, str]) -> str:
+        """Returns what happened, in words."""
+
+    def look(self, home: Home, *, at_once: bool = False) -> None:
+        """Bring the tickets up to date."""
+
+
 @dataclass(frozen=True)
 class Verdict:
     # `later`: nothing was tried, so give the worker back and ask again.
@@ -57,13 +69,17 @@ class Verdict:
 
 
 class JobTask:
-    def __init__(self, home: Home, name: str, job: str, run: Run, max_tries: int, host: Host) -> None:
+    def __init__(
+        self, home: Home, name: str, job: str, run: Run, max_tries: int, host: Host, courier: Courier
+    ) -> None:
         self._home, self._name, self._id, self._run = home, name, job, run
-        self._max_tries, self._host = max_tries, host
+        self._max_tries, self._host, self._courier = max_tries, host, courier
         self._experiment = Experiment(home, name).of(run)
         self._folder = self._experiment.folder(job)
         self._guard: subprocess.Popen[bytes] | None = None
         self._followed: Attempt | None = None
+        self._stop: Stop | None = None
+        self._echoed = ""
 
     def carry_out(self) -> Verdict:
         while True:
@@ -72,14 +88,17 @@ class JobTask:
             )
             if view.job is None:
                 return Verdict("skip", f"{self._id} is no longer in the experiment")
-            if view.standing.state == "running":
+            if view.standing.state == "running" or self._ended_unseen(view):
                 self._attach(view.job, view)
+            elif view.standing.sent:
+                if verdict := self._wait_in_line(view.standing):
+                    return verdict
             elif verdict := self._report(view.job, view) or self._attempt(view.job, view):
                 return verdict
 
     def stop(self, why: Stop) -> None:
         """Ask for the job to stop. Safe in a signal handler."""
-        record = self._folder.record()
+        record, self._stop = self._folder.record(), why
         if record.running:
             self._folder.ask_to_stop(record.attempts[-1], why)
         elif self._guard:
@@ -92,9 +111,29 @@ class JobTask:
     def await_end(self) -> None:
         if self._guard:
             self._guard.wait()
+        elif self._stop and self._id in self._experiment.tickets():
+            actions.withdraw(self._experiment, [self._id], self._stop)
+            self._courier.look(self._home, at_once=True)
 
     def has_dispatcher(self) -> bool:
         return self._run.tester is None and Desk(self._home).pulse() is not None
+
+    def _wait_in_line(self, standing: Standing) -> Verdict | None:
+        """A cluster's queue can take days. With a dispatcher to call it back, the task ends this try."""
+        if self._stop:
+            self.await_end()
+            return Verdict("retry", "the job was taken back from the cluster")
+        if self._run.tester is None and (pulse := Desk(self._home).pulse()) and pulse.admits:
+            return Verdict("later", standing.reason)
+        self._courier.look(self._home)
+        time.sleep(_LINE_SECONDS)
+        return None
+
+    def _ended_unseen(self, view: Viewpoint) -> bool:
+        """Whether this run's attempt came and went elsewhere, so that the task log lacks its output."""
+        last = view.facts.record(self._id).last
+        ours = last and last.ticket and last.run_id == self._run.id and last.token != self._echoed
+        return bool(ours) and view.standing.ended
 
     def _report(self, job: Job, view: Viewpoint) -> Verdict | None:
         """None if the job is to start now."""
@@ -137,15 +176,24 @@ class JobTask:
 
     def _attach(self, job: Job, view: Viewpoint) -> None:
         attempt = view.facts.record(job.id).attempts[-1]
-        if attempt.run_id == self._run.id and view.facts.cleared(job.id):
+        running, self._echoed = attempt.outcome == "running", attempt.token
+        if running and attempt.run_id == self._run.id and view.facts.cleared(job.id):
             self._host.say(f"The task was cleared: stopping attempt {attempt.number} before the next")
             self._folder.ask_to_stop(attempt, "cleared")
+        elif attempt.ticket:
+            self._host.say(f"Attempt {attempt.number}, on the cluster, in {self._folder.path}")
         elif self._folder.guarded():
             self._host.say(f"Attempt {attempt.number} is still running: attaching to it")
         echo = Echo(self._folder.log(attempt.number), self._host.say)
-        while self._folder.guarded() and self._folder.record().last == attempt:
+        while (
+            running
+            and (not is_here(attempt) or self._folder.guarded())
+            and self._folder.record().last == attempt
+        ):
             echo.copy()
-            time.sleep(_ECHO_SECONDS)
+            if attempt.ticket:
+                self._courier.look(self._home)
+            time.sleep(_LINE_SECONDS if attempt.ticket else _ECHO_SECONDS)
         recover(self._folder, job)
         echo.copy(last=True)
         if (last := self._folder.record().last) and last.succeeded and not view.facts.cleared(job.id):
@@ -154,6 +202,9 @@ class JobTask:
     def _attempt(self, job: Job, view: Viewpoint) -> Verdict | None:
         """None if there is news, and the job must be looked at again."""
         try:
+            if view.on_cluster:
+                self._send(job, view)
+                return None
             order = self._order(job, view)
         except SweepflowError as error:
             reason = error.in_one_line()
@@ -179,6 +230,11 @@ class JobTask:
             return None
         raise SweepflowError(f"the guard failed before the job began: {said.rpartition(os.linesep)[2]}")
 
+    def _send(self, job: Job, view: Viewpoint) -> None:
+        env = view.facts.env
+        secrets = {name: self._secret(name, env) for name in job.secrets.values()}
+        self._host.say(self._courier.send(job, view, inheritable(env, view.head.secrets) | secrets))
+
     def _follow(self, guard: subprocess.Popen[bytes], order: Order) -> str:
         """Copy the attempt's log until the guard ends, and return what the guard itself said."""
         # Not through `communicate`, which after a time-out never sends the rest of its input.
@@ -193,6 +249,7 @@ class JobTask:
             if echo is None and (last := self._folder.record().last) and last.token != order.after:
                 self._followed, echo = last, Echo(self._folder.log(last.number), self._host.say)
                 where = f"GPU {','.join(map(str, last.gpus))}" if last.gpus else "no GPU"
+                where += f" of {last.node}" * bool(last.node)
                 self._host.say(f"Attempt {last.number}, on {where}, in {self._folder.path}")
             if echo:
                 echo.copy(last=said is not None)
@@ -216,7 +273,7 @@ class JobTask:
             secrets={}
             if scale
             else {var: self._secret(name, facts.env) for var, name in job.secrets.items()},
-            machine=view.machine,
+            machine=own_part(view.machine, self._home),
             candidates=view.candidates(),
             obeys_grants=self._run.tester is None,
             judged_by=view.judged_by,

@@ -54,27 +54,26 @@ class Tree:
         env: Mapping[str, str],
         keep_open: Sequence[int],
         signals: Signals,
-        write: Callable[[bytes], None],
+        sinks: Sequence[Callable[[bytes], object]],
     ) -> None:
-        self._signals, self._write = signals, write
-        self._pipe, writer = os.pipe()
-        with suppress(OSError):
-            fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        os.set_blocking(self._pipe, False)
+        """`sinks`: one for all output, or one for standard output and one for standard error."""
+        self._signals, pipes = signals, [_pipe() for _ in sinks]
+        self._sinks = {reader: sink for (reader, _), sink in zip(pipes, sinks, strict=True)}
         try:
             self._main = subprocess.Popen(
                 command,
                 cwd=cwd,
                 env=env,
                 stdin=subprocess.DEVNULL,
-                stdout=writer,
-                stderr=writer,
+                stdout=pipes[0][1],
+                stderr=pipes[-1][1],
                 pass_fds=keep_open,
                 start_new_session=True,
             )
         finally:
-            os.close(writer)
-        self._open = True
+            for _, writer in pipes:
+                os.close(writer)
+        self._open = set(self._sinks)
 
     def finish(self, should_stop: Callable[[], bool], grace: float) -> int:
         """The command's exit status, once every process of it is gone. Negative for a signal."""
@@ -88,9 +87,10 @@ class Tree:
         while self._reap():
             _signal_all(signal.SIGKILL)
             self._pump(_TICK_SECONDS)
-        while self._read():
-            pass
-        os.close(self._pipe)
+        for pipe in self._sinks:
+            while self._read(pipe):
+                pass
+            os.close(pipe)
         return self._main.returncode
 
     def _wait(self, seconds: float) -> None:
@@ -110,21 +110,30 @@ class Tree:
 
     def _pump(self, seconds: float) -> None:
         wakeup = self._signals.wakeup
-        ready = select.select([wakeup, self._pipe] if self._open else [wakeup], [], [], seconds)[0]
-        if self._pipe in ready and 0 < self._read() < 32_768:
+        ready = select.select([wakeup, *self._open], [], [], seconds)[0]
+        if 0 < sum(self._read(pipe) for pipe in ready if pipe != wakeup) < 32_768:
             ready = select.select([wakeup], [], [], _GATHER_SECONDS)[0]
         if wakeup in ready:
             os.read(wakeup, 4096)
 
-    def _read(self) -> int:
+    def _read(self, pipe: int) -> int:
         try:
-            data = os.read(self._pipe, _PIPE_BYTES)
+            data = os.read(pipe, _PIPE_BYTES)
         except BlockingIOError:
             return 0
-        self._open = bool(data)
         if data:
-            self._write(data)
+            self._sinks[pipe](data)
+        else:
+            self._open.discard(pipe)
         return len(data)
+
+
+def _pipe() -> tuple[int, int]:
+    reader, writer = os.pipe()
+    with suppress(OSError):
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    os.set_blocking(reader, False)
+    return reader, writer
 
 
 def _signal_all(number: signal.Signals) -> None:

@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sweepflow.gpus.leases import processes_of
+from sweepflow.gpus.nodes import this_node
 from sweepflow.guard import causes
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.order import Order
 from sweepflow.plan import Job
 from sweepflow.store.files import is_disk_full, try_lock
 from sweepflow.store.folder import JobFolder
+from sweepflow.store.logs import last_lines
 from sweepflow.store.outputs import lack
 from sweepflow.store.paths import expand
 from sweepflow.store.records import Attempt, Controls, Record, Stop, Streak
@@ -38,15 +40,37 @@ def recover(folder: JobFolder, job: Job) -> None:
         return
     try:
         record = folder.record()
-        if record.running and not (attempt := record.attempts[-1]).ticket:
+        if record.running and is_here(attempt := record.attempts[-1]):
             left = processes_of(attempt.token)
             finished = _finished_unwatched(folder, job, attempt)
             end(left, lambda: processes_of(attempt.token), job.grace)
-            attempt = replace(attempt, ended=_last_seen(folder, attempt), detail="its guard was lost")
-            stop = folder.stop_asked(attempt) or (None if finished else "interrupted")
-            _record(folder, record, _judged(job, record, attempt, stop, None))
+            _write_off(folder, job, None if finished else "interrupted", None, "its guard was lost")
     finally:
         os.close(lock)
+
+
+def is_here(attempt: Attempt) -> bool:
+    """Whether this process could see the attempt's processes."""
+    return not attempt.ticket and attempt.node == this_node()
+
+
+def overrule(
+    folder: JobFolder, job: Job, stop: Stop | None, failure: Failure | None, detail: str = ""
+) -> None:
+    """Say how an attempt elsewhere ended, if it has no verdict or only that it was interrupted."""
+    last = folder.record().last
+    if last and last.outcome == "running" and _finished_unwatched(folder, job, last):
+        _write_off(folder, job, None, None, detail)
+    elif last and (last.outcome == "running" or (last.outcome == "interrupted" and stop != "interrupted")):
+        _write_off(folder, job, stop, failure, detail)
+
+
+def _write_off(folder: JobFolder, job: Job, stop: Stop | None, failure: Failure | None, detail: str) -> None:
+    record = folder.record()
+    attempt = record.attempts[-1]
+    attempt = replace(attempt, ended=attempt.ended or _last_seen(folder, attempt), detail=detail)
+    failure = failure and replace(failure, lines=tuple(last_lines(folder.log(attempt.number), 8)))
+    _record(folder, record, _judged(job, record, attempt, folder.stop_asked(attempt) or stop, failure))
 
 
 def interrupt(folders: Sequence[JobFolder]) -> None:
@@ -65,6 +89,7 @@ def _judged(
         each
         for each in record.attempts
         if (each.run_id, each.max_tries) == (attempt.run_id, attempt.max_tries)
+        and each.token != attempt.token
     ]
     if stop == "marked success":
         return replace(attempt, outcome="accepted")
@@ -98,6 +123,8 @@ def _record(folder: JobFolder, record: Record, attempt: Attempt) -> None:
                 raise
             time.sleep(0.5)
     folder.forget_stop(attempt)
+    if attempt.node:
+        folder.tether.unlink(missing_ok=True)
     if attempt.cause == "cancelled":
         folder.undo_redo()
 

@@ -57,7 +57,7 @@ def devices(boards: Sequence[Board], going: Sequence[Board]) -> list[Device]:
         use = usage(gpu) if machine.kind == "real" else None
         return Device(
             index=gpu.index,
-            name=gpu.name,
+            name=f"{gpu.node}: {gpu.name}" if gpu.node else gpu.name,
             tenant=tenants.get(gpu.index),
             reserved=tuple(name for index, name in kept if index == gpu.index),
             taken=taken.get(gpu.index, ""),
@@ -74,7 +74,7 @@ def timeline(board: Board, outlook: Outlook) -> Iterator[Stretch]:
     for job in board.campaign.jobs:
         for attempt in board.facts.record(job.id).attempts:
             ours = attempt.run_id == board.facts.run.id or attempt.outcome == "running"
-            if ours and attempt.outcome != "accepted":
+            if ours and attempt.outcome != "accepted" and not attempt.ticket:
                 yield Stretch(
                     name, job.id, attempt.outcome, attempt.started, attempt.ended or now, attempt.gpus
                 )
@@ -85,7 +85,7 @@ def timeline(board: Board, outlook: Outlook) -> Iterator[Stretch]:
 
 def _tenants(board: Board) -> Iterator[tuple[int, Tenant]]:
     for job, standing in board.standings.items():
-        if standing.state == "running" and (attempt := board.facts.record(job).last):
+        if standing.state == "running" and (attempt := board.facts.record(job).last) and not attempt.ticket:
             due = attempt.started + board.hours[job] * 3600
             yield from (
                 (gpu, Tenant(board.campaign.plan.name, job, attempt.started, due)) for gpu in attempt.gpus

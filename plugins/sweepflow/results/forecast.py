@@ -7,7 +7,7 @@ from typing import Literal
 from sweepflow.campaign.board import Board, Campaign
 from sweepflow.campaign.opening import foresee, to_redo
 from sweepflow.campaign.queue import as_it_is, now_hours, queue_of
-from sweepflow.gpus.machine import Machine
+from sweepflow.gpus.machine import USUAL_COUNT, Machine, virtual_machine
 from sweepflow.gpus.nvml import Gpu
 from sweepflow.plan import Plan
 from sweepflow.results.boards import NO_RUN, other_boards
@@ -62,7 +62,7 @@ def forecast(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Sched
 def scenario_of(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Scenario:
     notes: list[str] = []
     machine = _resized(machine, what_if.gpus)
-    plan = _with_reservations_on(machine, plan, notes)
+    plan = _with_reservations_on(machine, _as_if_local(plan, notes), notes)
     board = _board(home, plan, machine, what_if, notes)
     live, now = bool(board.facts.run.id), 0.0
     queue = queue_of(
@@ -78,7 +78,7 @@ def scenario_of(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Sc
 def _board(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes: list[str]) -> Board:
     experiment = Experiment(home, plan.name)
     run, mirror = experiment.latest_run(), None
-    if run and what_if.start != "scratch" and is_active(experiment, run):
+    if run and not run.cluster and what_if.start != "scratch" and is_active(experiment, run):
         notes.append("A run is in progress, so this starts from the present (--from-scratch does not).")
         mirror = experiment.mirror(run.id)
     elif what_if.start == "remaining":
@@ -137,11 +137,26 @@ def schedule_of(scenario: Scenario) -> Schedule:
 
 def _resized(machine: Machine, size: int | None) -> Machine:
     """A what-if, or a machine with no GPU, runs on imagined ones."""
+    if not machine.gpus:
+        machine = virtual_machine(USUAL_COUNT, "fallback")
     if size is None and machine.kind != "fallback":
         return machine
     kept = machine.indices[:size]
     indices = (*kept, *range(kept[-1] + 1, kept[-1] + 1 + (size or 0) - len(kept)))
     return replace(machine, gpus=tuple(Gpu(index, f"imagined-{index}") for index in indices), kind="virtual")
+
+
+def _as_if_local(plan: Plan, notes: list[str]) -> Plan:
+    if plan.backend == "local" and all(job.nodes == 1 for job in plan.jobs):
+        return plan
+    notes.append(
+        "A cluster's own queue cannot be foreseen. This takes its GPUs (--gpus) for one machine of yours."
+    )
+    return replace(
+        plan,
+        backend="local",
+        jobs=tuple(replace(job, gpus=job.gpus * job.nodes, nodes=1) for job in plan.jobs),
+    )
 
 
 def _with_reservations_on(machine: Machine, plan: Plan, notes: list[str]) -> Plan:

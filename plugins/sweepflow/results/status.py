@@ -79,7 +79,7 @@ class Outlook:
 
 def status_of(home: Home, listing: Listing, machine: Machine, run: Run | None) -> Status:
     board = board_of(home, listing, machine, run)
-    if run and run.cluster:
+    if board.campaign.on_cluster:
         return status_on(board, listing, Outlook(time.time()) if is_going(board) else None)
     others = other_boards(home, machine, beside=listing.name) if is_going(board) else None
     return status_on(board, listing, None if others is None else look_ahead([board, *others]))
@@ -194,6 +194,11 @@ def _state_and_reason(
 def _running(job: Job, attempt: Attempt, board: Board, outlook: Outlook) -> tuple[str, str]:
     folder = board.facts.experiment.folder(job.id)
     if not attempt.ticket and not folder.guarded() and folder.record().running:
+        if attempt.node:
+            return (
+                "waiting",
+                f"its node {attempt.node} is silent; it is queued again once it cannot still be running",
+            )
         return "waiting", "interrupted: its guard was lost, and it is queued again"
     if why := folder.stop_asked(attempt):
         return "running", f"stopping ({why})"
@@ -215,8 +220,10 @@ def _waiting(job: Job, board: Board, outlook: Outlook, active: bool) -> str:
     standing, last = board.standings[job.id], board.facts.record(job.id).last
     key = key_of(board.campaign.plan.name, job.id)
     before = f"after attempt {last.number} ({last.cause}): " if last and last.cause else ""
-    if board.facts.run.cluster and not standing.paused:
+    if board.facts.run.cluster:
         return before + (standing.reason or "not sent; `sweepflow submit` sends it")
+    if active and board.campaign.on_cluster:
+        return before + (standing.reason or "waits for its turn to be sent to Slurm")
     if not active:
         return before + (standing.reason if standing.paused else "no run is going")
     slot = outlook.slots.get(key)
@@ -249,7 +256,7 @@ def _notes(home: Home, listing: Listing, board: Board, active: bool) -> Iterable
         yield "This run is an `airflow dags test`: one job at a time, in Airflow's order."
     elif pulse is None:
         yield "The dispatcher is not running. Jobs that have started go on; `sweepflow up` takes up the rest."
-    elif not pulse.admits:
+    elif not pulse.admits and not board.campaign.on_cluster:
         yield "The dispatcher is switched off, so Airflow's pools decide the order and the forecast is rough."
     elif pulse.restarted:
         times = count(pulse.restarts, "time")

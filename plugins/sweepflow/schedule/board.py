@@ -51,15 +51,22 @@ class Board:
         name = lane.experiment
         return name is not None and self.parallel[name] >= self.queue.max_parallel[name]
 
-    def room_for(self, lane: Lane) -> tuple[int, ...] | None:
-        """The GPUs that a job of this lane would get now, or None if there is no room for it."""
+    def rooms_for(self, lane: Lane) -> list[tuple[int, ...]]:
+        """The GPUs that a job of this lane would get now on each node that has room, the best first.
+
+        Best is a node with its own reserved GPUs, then the fullest, which leaves room for wide jobs.
+        """
         if lane.width > len(self.free) or self.is_capped(lane):
-            return None
+            return []
         if not lane.width:
-            return () if self.cpu_jobs < self.queue.cpu_jobs else None
-        preferred = self.reservations.access(lane.demand).preferred
-        gpus = sorted(islice(filter(self.free.__contains__, preferred), lane.width))
-        return tuple(gpus) if len(gpus) == lane.width else None
+            return [()] if self.cpu_jobs < self.queue.cpu_jobs else []
+        free = filter(self.free.__contains__, self.reservations.access(lane.demand).preferred)
+        if not self.queue.nodes:
+            gpus = sorted(islice(free, lane.width))
+            return [tuple(gpus)] if len(gpus) == lane.width else []
+        fitting = [gpus for gpus in self.queue.by_node(free) if len(gpus) >= lane.width]
+        fitting.sort(key=lambda gpus: (gpus[0] not in self.reservations.owners, len(gpus)))
+        return [tuple(sorted(gpus[: lane.width])) for gpus in fitting]
 
     def start(self, lane: Lane, rank: int, gpus: tuple[int, ...], now: float) -> Run:
         lane.remove(rank)

@@ -50,14 +50,17 @@ def can_claim(board: Board, lane: Lane) -> bool:
     """Whether waiting for running jobs is sure to make room. If not, keeping GPUs idle would not help."""
     if not lane.width or (board.is_capped(lane) and not _is_overtaken(board, lane)):
         return False
-    usable = len(board.reservations.access(lane.demand).gpus)
-    return lane.width <= usable or lane.width <= usable + len(_returning(board, lane))
+    usable, most = board.reservations.access(lane.demand).gpus, board.queue.most_together
+    return lane.width <= most(usable) or lane.width <= most(usable.union(_returning(board, lane)))
 
 
 def stake_claim(board: Board, lane: Lane, now: float) -> Claim:
     gpus = _gpu_releases(board, lane, now)
     board.steps += 2 + len(gpus) // 2
-    start = sorted(release.soonest for release in gpus.values())[lane.width - 1]
+    if board.queue.nodes:
+        nodes = ({gpu: gpus[gpu] for gpu in node} for node in board.queue.by_node(sorted(gpus)))
+        gpus = min((node for node in nodes if len(node) >= lane.width), key=lambda node: _soonest(node, lane))
+    start = _soonest(gpus, lane)
     spare_places = inf
     if lane.experiment is not None:
         siblings = sorted(_release(board, run, now) for run in _siblings(board, lane))
@@ -67,6 +70,10 @@ def stake_claim(board: Board, lane: Lane, now: float) -> Claim:
         spare_places = unused + _sure_by(start, siblings) - 1
     spare_gpus = max(0, _sure_by(start, gpus.values()) - lane.width)
     return Claim(lane, start - now, frozenset(gpus), spare_gpus, spare_places)
+
+
+def _soonest(gpus: dict[int, _Release], lane: Lane) -> float:
+    return sorted(release.soonest for release in gpus.values())[lane.width - 1]
 
 
 def _is_overtaken(board: Board, lane: Lane) -> bool:

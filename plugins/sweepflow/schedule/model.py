@@ -1,6 +1,6 @@
 """What the policy is told and what it answers. All times are hours on one clock."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 
@@ -45,6 +45,17 @@ class Queue:
     taken: Mapping[int, str] = field(default_factory=dict)
     # How far a job may overrun the first in line's start and still go ahead, so exact fits are not missed.
     slack: float = 0.0
+    # Each GPU's node, where there are several. A job's GPUs are all on one.
+    nodes: Mapping[int, str] = field(default_factory=dict)
+
+    def by_node(self, gpus: Iterable[int]) -> list[list[int]]:
+        groups: dict[str | None, list[int]] = {}
+        for gpu in gpus:
+            groups.setdefault(self.nodes.get(gpu), []).append(gpu)
+        return list(groups.values())
+
+    def most_together(self, gpus: Collection[int]) -> int:
+        return max(map(len, self.by_node(gpus)), default=0) if self.nodes else len(gpus)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """What starts now, and where."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from sweepflow.schedule.board import Board, Run
 from sweepflow.schedule.claim import Claim, can_claim, stake_claim
@@ -33,18 +34,20 @@ def _candidates(board: Board, now: float) -> Iterator[tuple[int, tuple[int, ...]
     claim: Claim | None = None
     board.steps += 1 + len(board.ready) // 2
     for lane in _by_urgency(board):
-        gpus = board.room_for(lane)
-        if gpus is None:
+        rooms = board.rooms_for(lane)
+        if not rooms:
             if first is None and can_claim(board, lane):
                 first = lane
         elif first is None:
-            yield lane.ranks[0], gpus, lane
+            yield lane.ranks[0], rooms[0], lane
             return
         else:
             claim = claim or stake_claim(board, first, now)
-            rank = claim.first_to_pass(lane, gpus)
-            if rank is not None:
-                yield rank, gpus, lane
+            passing = [
+                (rank, gpus) for gpus in rooms if (rank := claim.first_to_pass(lane, gpus)) is not None
+            ]
+            if passing:
+                yield *min(passing, key=itemgetter(0)), lane
 
 
 def _by_urgency(board: Board) -> list[Lane]:

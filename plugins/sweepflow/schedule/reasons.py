@@ -18,14 +18,15 @@ def explain(queue: Queue, now: float) -> dict[str, str]:
 def reasons(board: Board, started: Container[str], *, for_good: bool = False) -> dict[str, str]:
     """The reasons on a filled board. `for_good` says that nothing runs, so nothing will change."""
     ready = dict(_of_ready_jobs(board))
-    found = {}
+    widest, found = board.queue.most_together(board.queue.gpus), {}
+    whole = "largest node" if board.queue.nodes else "machine"
     for job in board.queue.entries:
         if job.key in started:
             continue
         if job.paused is not None:
             found[job.key] = job.paused
-        elif job.gpus > len(board.queue.gpus):
-            found[job.key] = f"needs {_count(job.gpus, 'GPU')}; the machine has {len(board.queue.gpus)}"
+        elif job.gpus > widest:
+            found[job.key] = f"needs {_count(job.gpus, 'GPU')}; the {whole} has {widest}"
         else:
             found[job.key] = ready.get(job.key) or _dependencies(board, job, started, for_good)
     return found
@@ -55,22 +56,25 @@ def _of_ready_jobs(board: Board) -> Iterator[tuple[str, str]]:
 
 def _lack(board: Board, lane: Lane) -> str | None:
     """What there is too little of, if anything."""
-    if board.room_for(lane) is not None:
+    if board.rooms_for(lane):
         return None
     if lane.experiment is not None and board.is_capped(lane):
         limit = board.queue.max_parallel[lane.experiment]
         return f"its experiment runs at most {_count(limit, 'job')} at once (max_parallel)"
     if not lane.width:
         return f"at most {_count(board.queue.cpu_jobs, 'job')} without GPUs may run at once"
-    usable = board.reservations.access(lane.demand).gpus
-    free = len(usable & board.free)
+    usable, most = board.reservations.access(lane.demand).gpus, board.queue.most_together
+    free = usable & board.free
     closed = [gpu for gpu in sorted(board.queue.gpus) if gpu not in usable]
     # GPUs closed to the job are worth a word only where they are what stands in its way.
-    if lane.width <= len(usable):
+    if lane.width <= most(usable):
         closed = [gpu for gpu in closed if gpu not in board.holders]
-        if free + len(closed) < lane.width:
+        if most(free.union(closed)) < lane.width:
             closed = []
-    return "; ".join([f"needs {_count(lane.width, 'GPU')}, {free} free", *_closures(board, closed)])
+    where = " on one node" if board.queue.nodes and lane.width > 1 else ""
+    return "; ".join(
+        [f"needs {_count(lane.width, 'GPU')}{where}, {most(free)} free", *_closures(board, closed)]
+    )
 
 
 def _closures(board: Board, gpus: Iterable[int]) -> Iterator[str]:

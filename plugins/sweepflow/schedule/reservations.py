@@ -31,6 +31,7 @@ class Reservations:
     """
 
     def __init__(self, queue: Queue) -> None:
+        self._most_together = queue.most_together
         self.gpus = frozenset(queue.gpus).difference(queue.taken)
         # Only groups that hold something, each with its jobs that have not ended.
         self.members = _members(queue)
@@ -68,7 +69,7 @@ class Reservations:
             self._access.clear()
 
     def _wide_demands(self, queue: Queue) -> dict[str, Demand]:
-        unreserved = len(self.gpus) - len(self.owners)
+        unreserved = queue.most_together(self.gpus.difference(self.owners))
         wide = [job for job in queue.entries if job.gpus > unreserved and job.key not in queue.running]
         if not wide:
             return {}
@@ -99,8 +100,10 @@ class Reservations:
             held = stuck
 
     def _fits_beside(self, demand: Demand, held: Set[str]) -> bool:
-        closed = sum(bool(names & held) and demand.reservation not in names for names in self.owners.values())
-        return demand.gpus <= len(self.gpus) - closed
+        closed = (
+            gpu for gpu, names in self.owners.items() if names & held and demand.reservation not in names
+        )
+        return demand.gpus <= self._most_together(self.gpus.difference(closed))
 
 
 def _members(queue: Queue) -> dict[str, set[str]]:
@@ -117,7 +120,7 @@ def _members(queue: Queue) -> dict[str, set[str]]:
 
 def _hopeless(queue: Queue) -> set[str]:
     """Jobs wider than the machine, and those behind them. They would keep a reservation for ever."""
-    size = len(queue.gpus)
+    size = queue.most_together(queue.gpus)
     too_wide = [job.key for job in queue.entries if job.gpus > size and job.key not in queue.running]
     if not too_wide:
         return set()

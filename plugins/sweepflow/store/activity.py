@@ -1,8 +1,9 @@
 """Whether a run is going, judged from the records alone."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from sweepflow.store.experiment import Experiment
+from sweepflow.store.experiment import Experiment, experiments_in
 from sweepflow.store.folder import OURS, JobFolder
 from sweepflow.store.home import Home
 from sweepflow.store.records import Run
@@ -23,14 +24,24 @@ def is_active(experiment: Experiment, run: Run | None = None) -> bool:
 
 def active_runs(home: Home) -> list[tuple[Experiment, Run]]:
     """Those that Airflow's scheduler runs, each with the folder that holds its jobs."""
-    experiments = [Experiment(home, path.name) for path in sorted(home.runs.glob("*"))]
-    latest = [(experiment, experiment.latest_run()) for experiment in experiments]
+    latest = [(experiment, experiment.latest_run()) for experiment in experiments_in(home)]
     return [(each.of(run), run) for each, run in latest if run and run.is_scheduled and is_active(each, run)]
 
 
 def running_jobs(home: Home) -> list[JobFolder]:
-    locks = (
-        lock for root in (home.runs, home.rehearsals) for lock in sorted(root.glob(f"*/{OURS}/locks/[!.]*"))
-    )
-    folders = (JobFolder(lock.parents[2], lock.name) for lock in locks)
-    return [folder for folder in folders if folder.guarded() and folder.record().running]
+    return [
+        folder for folder in _with_a_file_in("locks", home) if folder.guarded() and folder.record().running
+    ]
+
+
+def jobs_on(home: Home, node: str) -> list[JobFolder]:
+    """Those on record as running on that worker node."""
+    records = ((folder, folder.record()) for folder in _with_a_file_in("tethers", home))
+    return [folder for folder, record in records if record.running and record.attempts[-1].node == node]
+
+
+def _with_a_file_in(name: str, home: Home) -> Iterator[JobFolder]:
+    for root in (home.runs, home.rehearsals):
+        yield from (
+            JobFolder(file.parents[2], file.name) for file in sorted(root.glob(f"*/{OURS}/{name}/[!.]*"))
+        )

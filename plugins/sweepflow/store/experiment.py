@@ -1,6 +1,7 @@
 """One experiment's folder: its jobs, its runs, and what people have asked of them."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from sweepflow.store.files import locked, read_record, write_record
+from sweepflow.errors import UsageError
+from sweepflow.store.files import lock_soon, locked, read_record, write_record
 from sweepflow.store.folder import OURS, Aside, JobFolder, shelf_of
 from sweepflow.store.home import Home
 from sweepflow.store.records import Controls, Mirror, Run
@@ -36,6 +38,11 @@ class Experiment:
         return self._records / "snapshots"
 
     @property
+    def cluster_files(self) -> Path:
+        """The scripts and specs that were sent, and Slurm's logs."""
+        return self._records / "sent"
+
+    @property
     def _records(self) -> Path:
         return self.home.runs / self.name / OURS
 
@@ -57,6 +64,15 @@ class Experiment:
         """Held while a run's record is made, since its first tasks and the dispatcher all arrive at once."""
         with locked(self._records / "opening.lock"):
             yield
+
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        if (lock := lock_soon(self._records / "submitting.lock")) is None:
+            raise UsageError(f"another `sweepflow submit` of {self.name} is at work", "wait for it")
+        try:
+            yield
+        finally:
+            os.close(lock)
 
     def run_file(self, run_id: str, name: str) -> Path:
         # A run id is the user's text, and need not make a file name.
@@ -127,6 +143,10 @@ class Experiment:
         path = replace(self, rehearsal=True).path
         if path.exists():
             shutil.rmtree(path)
+
+
+def experiments_in(home: Home) -> list[Experiment]:
+    return [Experiment(home, path.name) for path in sorted(home.runs.glob("*")) if path.is_dir()]
 
 
 def _split(controls: Controls) -> tuple[Controls, Controls]:

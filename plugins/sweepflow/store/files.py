@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,6 +69,14 @@ def try_lock(path: Path) -> int | None:
     except BlockingIOError:
         os.close(descriptor)
         return None
+    return descriptor
+
+
+def lock_soon(path: Path) -> int | None:
+    """Like `try_lock`, but outwaits those who hold the lock for a moment only to look at it."""
+    deadline = time.monotonic() + 1
+    while (descriptor := try_lock(path)) is None and time.monotonic() < deadline:
+        time.sleep(0.01)
     return descriptor
 
 

@@ -39,6 +39,11 @@ class JobFolder:
         return self.parent / OURS / "locks" / self.job
 
     @property
+    def tether(self) -> Path:
+        """There while the job runs on a worker node, whose guard keeps touching it."""
+        return self.parent / OURS / "tethers" / self.job
+
+    @property
     def record_file(self) -> Path:
         return self.parent / f"{self.job}/{OURS}/record.json"
 

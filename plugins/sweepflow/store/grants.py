@@ -20,6 +20,8 @@ class Grant:
     gpus: tuple[int, ...]
     # The token of the job's attempt before this one: a grant serves one start.
     after: str
+    # The worker that is to run it, where there are any.
+    node: str = ""
 
 
 @dataclass(frozen=True, slots=True)

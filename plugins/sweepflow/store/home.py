@@ -40,6 +40,10 @@ class Home:
         return self.root / "leases"
 
     @property
+    def nodes(self) -> Path:
+        return self.root / "nodes"
+
+    @property
     def airflow(self) -> Path:
         return self.root / "airflow"
 

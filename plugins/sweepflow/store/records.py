@@ -50,10 +50,13 @@ class Attempt:
     lines: tuple[str, ...] = ()
     # Whether another attempt follows unasked.
     retry: bool = False
-    # The worker node that it ran on, where there are several.
+    # The worker node that it ran on, and how many seconds it may be cut off from the home there.
     node: str = ""
+    patience: float = 0.0
     # The token of its ticket, if a cluster ran it.
     ticket: str = ""
+    # The dataset in which Beaker keeps its files. The folder here then holds only its log and metrics.
+    dataset: str = ""
 
     @property
     def succeeded(self) -> bool:

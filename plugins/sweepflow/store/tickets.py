@@ -17,6 +17,8 @@ class Ticket:
     sent: float
     # The cluster's name for the job. Empty until the cluster has answered.
     id: str = ""
+    # Its place in a Slurm array.
+    element: int | None = None
     # Where the job stands there, in words.
     reason: str = ""
     # Set once somebody wants it back. The ticket stays until the cluster has let go of the job.

@@ -7,8 +7,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from sweepflow.airflow.dispatcher.decider import Decider
+from sweepflow.airflow.dispatcher.keeper import keep_polling
 from sweepflow.airflow.dispatcher.link import Link
 from sweepflow.gpus.machine import find_machine
 from sweepflow.store.files import locked, write_text
@@ -41,10 +43,10 @@ def _dispatch(home: Home, pulse: Pulse, parent: int) -> None:
     sys.setswitchinterval(0.001)
     write_text(home.pids / "dispatcher.pid", f"{os.getpid()}\n", durable=False)
     Desk(home).save_pulse(pulse)
-    machine = find_machine()
-    decider = Decider(home, machine, admits=pulse.admits)
+    decider = Decider(home, admits=pulse.admits)
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    threading.Thread(target=_or_die, args=(Link(home, machine, decider).serve,), daemon=True).start()
+    threading.Thread(target=_or_die, args=(Link(home, find_machine(), decider).serve,), daemon=True).start()
+    threading.Thread(target=_or_die, args=(partial(keep_polling, home),), daemon=True).start()
     decider.serve()
 
 
@@ -58,7 +60,7 @@ def _or_die(work: Callable[[], None]) -> None:
     try:
         work()
     finally:
-        _log.exception("The dispatcher lost its link to Airflow")
+        _log.exception("A part of the dispatcher has failed")
         os._exit(1)
 
 

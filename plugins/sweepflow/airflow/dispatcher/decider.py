@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from sweepflow.airflow.dispatcher.keeper import Keeper
+from sweepflow.airflow.dispatcher.nodes import on_nodes
 from sweepflow.airflow.dispatcher.packer import Packer
 from sweepflow.airflow.dispatcher.placement import Decision
 from sweepflow.campaign.board import Board, Campaign
 from sweepflow.campaign.queue import as_it_is, now_hours, queue_of
 from sweepflow.catalog.listing import Listing
 from sweepflow.errors import SweepflowError
-from sweepflow.gpus.machine import Machine
-from sweepflow.guard.verdict import recover
+from sweepflow.gpus.nodes import Roster
 from sweepflow.schedule import Entry, Queue, decide, simulate
 from sweepflow.store.bell import Bell
 from sweepflow.store.folder import journal_of
@@ -41,15 +42,14 @@ class Live:
 
 
 class Decider:
-    def __init__(self, home: Home, machine: Machine, *, admits: bool) -> None:
-        self._home, self._machine, self._admits = home, machine, admits
-        self._desk, self._packer = Desk(home), Packer(machine)
+    def __init__(self, home: Home, *, admits: bool) -> None:
+        self._home, self._admits = home, admits
+        self._desk, self._packer, self._keeper = Desk(home), Packer(), Keeper()
         self._thinking = threading.Lock()
         self._changed = threading.Event()
         self._lives: list[Live] = []
         self._grants: Grants | None = None
         self._unscheduled: dict[str, float] = {}
-        self._recovering: dict[str, threading.Thread] = {}
 
     def serve(self) -> None:
         """Decide the moment that a job ends, without waiting for the database."""
@@ -73,10 +73,11 @@ class Decider:
             self._changed.clear()
             if self._admits:
                 self._packer.consider(boards)
-            staged = self._next_up(queue, granted) if queue else ()
+            # A task cannot be started early while it is not known on which node.
+            staged = self._next_up(queue, granted) if queue and not queue.nodes else ()
             self._publish(Grants(granted, staged))
             for board in boards:
-                self._look_after(board)
+                self._keeper.look_after(board)
             return {
                 (b.campaign.plan.name, b.facts.run.id): self._decision(b, granted, staged) for b in boards
             }
@@ -100,14 +101,18 @@ class Decider:
         with self._desk.turn():
             boards = [live.campaign.board(live.mirror) for live in self._lives]
             by_name = {board.campaign.plan.name: board for board in boards}
-            queue = queue_of(boards, self._machine)
+            machine = boards[0].campaign.machine
+            queue = queue_of(boards, machine)
             entries = tuple(self._if_startable(entry, by_name[entry.experiment]) for entry in queue.entries)
-            queue = as_it_is(replace(queue, entries=entries), self._home, self._machine)
+            queue = as_it_is(replace(queue, entries=entries), self._home, machine)
             granted = {}
             for start in decide(queue, now_hours()):
                 name, _, job = start.key.partition("/")
                 last = by_name[name].facts.record(job).last
                 granted[start.key] = Grant(start.gpus, last.token if last else "")
+            if machine.kind == "workers":
+                before = self._grants.granted if self._grants else {}
+                granted = on_nodes(granted, before, boards, Roster(self._home).present())
             passed_over = (entry.key for entry in entries if entry.paused == _UNSCHEDULED)
             now = time.monotonic()
             self._unscheduled = {key: self._unscheduled.get(key, now) for key in (*granted, *passed_over)}
@@ -147,22 +152,16 @@ class Decider:
     def _decision(self, board: Board, granted: Mapping[str, Grant], staged: tuple[str, ...]) -> Decision:
         prefix = key_of(board.campaign.plan.name, "")
         running = {
-            job: board.facts.record(job).attempts[-1].gpus
+            job: board.facts.record(job).attempts[-1]
             for job, standing in board.standings.items()
             if standing.state == "running"
         }
-        starting = {key.removeprefix(prefix): g.gpus for key, g in granted.items() if key.startswith(prefix)}
+        reachable = {"", *(node.name for node in Roster(self._home).present())}
+        placed = {
+            job: Grant(attempt.gpus, attempt.token, attempt.node)
+            for job, attempt in running.items()
+            if attempt.node in reachable and not attempt.ticket
+        }
+        placed |= {key.removeprefix(prefix): g for key, g in granted.items() if key.startswith(prefix)}
         coming = frozenset(key.removeprefix(prefix) for key in staged if key.startswith(prefix))
-        return Decision(board, frozenset(running), running | starting if self._admits else None, coming)
-
-    def _look_after(self, board: Board) -> None:
-        """Clean up after guards that were killed. It can take a job's whole grace period."""
-        self._recovering = {key: thread for key, thread in self._recovering.items() if thread.is_alive()}
-        for job in board.campaign.jobs:
-            key = key_of(board.campaign.plan.name, job.id)
-            if board.standings[job.id].state != "running" or key in self._recovering:
-                continue
-            folder = board.facts.experiment.folder(job.id)
-            if not folder.guarded():
-                self._recovering[key] = threading.Thread(target=recover, args=(folder, job), daemon=True)
-                self._recovering[key].start()
+        return Decision(board, frozenset(running), placed if self._admits else None, coming)

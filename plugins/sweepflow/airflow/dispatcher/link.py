@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from sqlalchemy.exc import DBAPIError
@@ -20,7 +20,9 @@ from sweepflow.campaign.snapshots import join_run
 from sweepflow.catalog.listing import Listing, experiment_folders, listings, wake_airflow
 from sweepflow.catalog.refresh import Catalog
 from sweepflow.errors import SweepflowError
-from sweepflow.gpus.machine import Machine
+from sweepflow.gpus.machine import Machine, together
+from sweepflow.gpus.nodes import Roster
+from sweepflow.plan import Plan
 from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.home import Home
@@ -45,6 +47,8 @@ class Link:
         self._errors: list[str] | None = None
         self._catalog_read = 0.0
         self._lives: dict[str, Live] = {}
+        self._pools: Mapping[str, tuple[int, str]] = {}
+        self._plans: list[Plan] = []
         self._complaint = ""
         self._began = time.monotonic()
 
@@ -87,15 +91,26 @@ class Link:
             wake_airflow(self._home)
         known = {listing.name: listing for listing in listings(self._home) if listing.shown}
         if known != self._listings or self._errors is None:
-            plans = [listing.stored(self._home).head().plan for listing in known.values()]
-            tables.make_pools(pools_for(self._machine, plans))
+            self._plans = [listing.stored(self._home).head().plan for listing in known.values()]
+            self._pools = {}
+        self._fit_pools()
         self._listings, self._errors, self._catalog_read = known, errors, time.monotonic()
+
+    def _fit_pools(self) -> None:
+        """With workers the pools follow the nodes that are present."""
+        present = self._machine
+        if present.kind == "workers":
+            roster = Roster(self._home)
+            self._machine, present = together(roster.known()), together(roster.present())
+        if (pools := pools_for(present, self._plans)) != self._pools:
+            tables.make_pools(pools)
+            self._pools = pools
 
     def _observe(self, row: RunRow, tasks: list[TaskRow]) -> Live | None:
         listing, before = self._listings[row.dag_id], self._lives.get(row.dag_id)
         if before and before.campaign.run.id != row.run_id:
             before = None
-        if before and before.listing == listing:
+        if before and before.listing == listing and before.campaign.machine == self._machine:
             campaign = before.campaign
         elif run := before.campaign.run if before else self._open(row):
             campaign = self._campaign(run, listing, before)

@@ -11,7 +11,6 @@ from sweepflow.campaign.board import Board
 from sweepflow.campaign.queue import now_hours, packing_of, queue_of, save_packing
 from sweepflow.campaign.search import Question
 from sweepflow.codec import encode
-from sweepflow.gpus.machine import Machine
 from sweepflow.schedule import Queue, reprioritised, simulate
 from sweepflow.store.grants import key_of
 
@@ -19,8 +18,7 @@ _SEARCH_AGAIN_SECONDS = 30.0
 
 
 class Packer:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(1)
         self._search: Future[Mapping[str, float]] | None = None
         self._asked_about: object = None
@@ -34,9 +32,9 @@ class Packer:
 
     def consider(self, boards: Sequence[Board]) -> None:
         """Search again once jobs have ended or the plan has changed, since estimates are only estimates."""
-        packed = [board for board in boards if board.campaign.packed]
+        packed = [board for board in boards if board.campaign.packed and not board.campaign.on_cluster]
         self._ready |= {_name(board) for board in packed if not self.is_ready(board) and packing_of(board)}
-        if self._search and self._search.done():
+        if boards and self._search and self._search.done():
             self._adopt(self._search.result(), boards)
             self._search = None
         if self._search or not packed:
@@ -62,7 +60,7 @@ class Packer:
             self._ready.add(_name(board))
 
     def _queue(self, boards: Sequence[Board]) -> Queue:
-        return queue_of(boards, self._machine, hopeful=True)
+        return queue_of(boards, boards[0].campaign.machine, hopeful=True)
 
 
 def _name(board: Board) -> tuple[str, str]:

@@ -31,6 +31,7 @@ class TaskRow(NamedTuple):
     max_tries: int
     pool: str
     slots: int
+    queue: str
 
 
 def running_runs(dag_ids: Collection[str]) -> list[RunRow]:
@@ -43,7 +44,7 @@ def one_run(dag_id: str, run_id: str) -> RunRow | None:
 
 def tasks_of(dag_id: str, run_id: str) -> list[TaskRow]:
     ti = TaskInstance
-    query = select(ti.task_id, ti.state, ti.try_number, ti.max_tries, ti.pool, ti.pool_slots)
+    query = select(ti.task_id, ti.state, ti.try_number, ti.max_tries, ti.pool, ti.pool_slots, ti.queue)
     with create_session() as session:
         return [
             TaskRow(*row) for row in session.execute(query.where(ti.dag_id == dag_id, ti.run_id == run_id))
@@ -57,7 +58,7 @@ def move(dag_id: str, run_id: str, task: TaskRow, place: Place) -> bool:
     statement = (
         update(ti)
         .where(ti.dag_id == dag_id, ti.run_id == run_id, ti.task_id == task.task_id, *unchanged)
-        .values(pool=place.pool, pool_slots=place.slots)
+        .values(pool=place.pool, pool_slots=place.slots, queue=place.queue or task.queue)
         .execution_options(synchronize_session=False)
     )
     with create_session() as session:

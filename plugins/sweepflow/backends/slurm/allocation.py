@@ -1,0 +1,148 @@
+"""Inside an allocation: each of its jobs in turn, under a guard, on the GPUs that Slurm gave."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from sweepflow.backends.slurm import client
+from sweepflow.backends.slurm.endings import explain
+from sweepflow.campaign.freshness import why_stale
+from sweepflow.campaign.graph import upstream
+from sweepflow.campaign.snapshots import join_run
+from sweepflow.catalog.plans import Stored
+from sweepflow.errors import ServiceError, SweepflowError
+from sweepflow.gpus.leases import Lease
+from sweepflow.gpus.machine import granted_machine
+from sweepflow.guard.attempt import Guard
+from sweepflow.guard.environment import inheritable
+from sweepflow.guard.order import Order
+from sweepflow.guard.tree import Signals
+from sweepflow.guard.verdict import overrule
+from sweepflow.plan import Job
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.files import lock_soon
+from sweepflow.store.paths import job_env, locate
+from sweepflow.store.tickets import Ticket
+
+
+class Allocation:
+    def __init__(self, stored: Stored, token: str) -> None:
+        self._stored, self._token, self._head = stored, token, stored.head()
+        self._experiment = Experiment(stored.home, self._head.plan.name)
+        self._machine = granted_machine(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        self._signals = Signals()
+        array, element = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+        self._id = f"{array}_{element}" if array else os.environ.get("SLURM_JOB_ID", "")
+
+    def run(self, jobs: list[str]) -> bool:
+        """Whether all of them are done."""
+        done = []
+        for job in filter(None, map(self._stored.job, jobs)):
+            try:
+                done.append(not self._signals.terminated and self._run_one(job))
+            except SweepflowError as error:
+                print(f"sweepflow: {job.id} is not run: {error.in_one_line()}", file=sys.stderr, flush=True)
+                done.append(False)
+        tickets = self._experiment.tickets()
+        if all(job in tickets and tickets[job].stop for job in jobs):
+            # So that Slurm shows it as cancelled, and mails nobody about a failure.
+            with suppress(ServiceError):
+                client.cancel([self._id])
+        return done == [True] * len(jobs)
+
+    def _run_one(self, job: Job) -> bool:
+        folder = self._experiment.folder(job.id)
+        if (lock := lock_soon(folder.lock)) is None:
+            raise SweepflowError("it is running elsewhere")
+        try:
+            ticket = self._ticket(job)
+            # What Slurm queued again after the loss of a node is still on record as running.
+            overrule(folder, job, "interrupted", None)
+            while self._is_due(job, ticket):
+                guard = Guard(self._order(job, ticket), self._signals)
+                guard.begin(Lease(self._machine.gpus, ()))
+                guard.run()
+                if self._signals.terminated:
+                    explain(folder, job, self._own_state())
+                # Under Airflow a retry is a new submission, with a whole time limit of its own.
+                if self._signals.terminated or self._is_scheduled(ticket) or ticket.is_spent(folder.record()):
+                    break
+                ticket = self._ticket(job)
+        finally:
+            os.close(lock)
+        return bool(folder.record().result)
+
+    def _ticket(self, job: Job) -> Ticket:
+        ticket = self._experiment.tickets().get(job.id) or self._ticket_for_a_script_sent_by_hand(job)
+        if ticket.token != self._token:
+            raise SweepflowError(f"it has been sent again, as Slurm's job {ticket.id}")
+        if ticket.stop:
+            raise SweepflowError(f"it was {ticket.stop}")
+        return ticket
+
+    def _ticket_for_a_script_sent_by_hand(self, job: Job) -> Ticket:
+        run = self._experiment.latest_run()
+        ticket = Ticket("slurm", self._token, run.id if run else "", self._stored.key, time.time(), self._id)
+        with self._experiment.changing_tickets() as tickets:
+            return tickets.setdefault(job.id, ticket)
+
+    def _is_due(self, job: Job, ticket: Ticket) -> bool:
+        folder = self._experiment.folder(job.id)
+        last = folder.record().last
+        counts = last and last.succeeded and (last.ticket == ticket.token or not ticket.redo)
+        if last and counts and not why_stale(job, last, folder.path, self._result, os.environ):
+            print(f"sweepflow: {job.id} is done already", flush=True)
+            return False
+        for need in filter(None, map(self._stored.job, job.needs)):
+            if not need.allow_failure and not self._result(need.id):
+                raise SweepflowError(f"it needs {need.id}, which is not done")
+        for gate in job.gates:
+            path = locate(gate.path, job, job_env(job, os.environ))
+            if not path.exists() or (gate.producers and not any(map(self._result, gate.producers))):
+                raise SweepflowError(f"it waits for {path}, which was not written")
+        return True
+
+    def _order(self, job: Job, ticket: Ticket) -> Order:
+        plan, experiment = self._head.plan, self._experiment
+        if unset := [name for name in job.secrets.values() if name not in os.environ]:
+            raise SweepflowError(f"the secret {unset[0]} is not set")
+        inherited = inheritable(os.environ, self._head.secrets) | {
+            "SWEEPFLOW_SRUN": "srun --kill-on-bad-exit=1"
+        }
+        if cpus := inherited.get("SLURM_CPUS_PER_TASK"):
+            # Some releases of srun do not take it over from sbatch.
+            inherited["SRUN_CPUS_PER_TASK"] = cpus
+        order = Order(
+            home=str(experiment.home.root),
+            experiment=experiment.name,
+            job=job,
+            run_id=ticket.run_id,
+            max_tries=ticket.max_tries,
+            used={before: self._result(before) for before in upstream(job)},
+            redo=ticket.redo,
+            inherited=inherited,
+            secrets={variable: os.environ[name] for variable, name in job.secrets.items()},
+            machine=self._machine,
+            failure_streak=plan.failure_streak if self._is_scheduled(ticket) else 0,
+            ticket=ticket.token,
+        )
+        if not plan.snapshot:
+            return order
+        return replace(
+            order, copy=join_run(experiment, ticket.run_id, plan.snapshot, [job.id], ticket.max_tries)[job.id]
+        )
+
+    def _result(self, job: str) -> str:
+        return self._experiment.folder(job).record().result
+
+    def _is_scheduled(self, ticket: Ticket) -> bool:
+        run = self._experiment.run(ticket.run_id)
+        return bool(run and not run.cluster)
+
+    def _own_state(self) -> client.Listed | None:
+        """Asked now, because Slurm will have forgotten by the time that anybody looks."""
+        with suppress(ServiceError):
+            return client.listed(self._id).get(self._id)
+        return None

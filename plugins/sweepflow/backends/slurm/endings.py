@@ -1,0 +1,86 @@
+"""Recording the end of a job that Slurm has let go of, where its guard could not, or knew less."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from sweepflow.backends.slurm.client import Listed
+from sweepflow.campaign.board import Campaign
+from sweepflow.catalog.plans import Stored
+from sweepflow.gpus.machine import USUAL_COUNT, virtual_machine
+from sweepflow.guard import causes
+from sweepflow.guard.causes import Failure
+from sweepflow.guard.verdict import overrule
+from sweepflow.plan import Job, Plan
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.folder import JobFolder
+from sweepflow.store.logs import last_lines
+from sweepflow.store.records import Ending, Run
+from sweepflow.store.tickets import Ticket
+
+# A job that never began for one of these reasons is not to blame, and can be sent again.
+_BLAMELESS = ("COMPLETED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED")
+
+
+def settle(experiment: Experiment, ended: Mapping[str, tuple[Ticket, Listed | None]]) -> list[str]:
+    """The jobs whose tickets can go. Slurm lists none that ended more than a few minutes ago."""
+    plans: dict[str, Plan] = {}
+    gone, unbegun = [], dict[tuple[str, str], dict[str, Ending]]()
+    for job, (ticket, found) in ended.items():
+        folder = experiment.folder(job)
+        # As on another cluster's login node, which shares the home and knows none of these jobs.
+        if found is None and folder.guarded():
+            continue
+        gone.append(job)
+        record = folder.record()
+        if ticket.is_spent(record):
+            continue
+        if ticket.plan not in plans:
+            plans[ticket.plan] = Stored(experiment.home, ticket.plan).plan()
+        if record.last and record.last.ticket and (record.running or record.last.ticket == ticket.token):
+            explain(folder, plans[ticket.plan].by_id[job], found)
+        elif ending := _never_began(ticket, found):
+            unbegun.setdefault((ticket.plan, ticket.run_id), {})[job] = ending
+    for (key, run_id), endings in unbegun.items():
+        _end(experiment, plans[key], run_id, endings, gone)
+    return gone
+
+
+def explain(folder: JobFolder, job: Job, found: Listed | None) -> None:
+    """To its guard, a time limit, an `scancel` and a preemption all look the same."""
+    state, reason = (found.state, found.reason) if found else ("", "")
+    if state in ("TIMEOUT", "DEADLINE") or reason == "TimeLimit":
+        overrule(folder, job, None, Failure(causes.TIMEOUT, "Slurm's time limit; raise `time_factor`"))
+    elif state == "OUT_OF_MEMORY":
+        overrule(folder, job, None, Failure(causes.HOST_MEMORY, "Slurm's memory limit; raise `mem`"))
+    else:
+        overrule(folder, job, "cancelled" if state == "CANCELLED" else "interrupted", None)
+
+
+def _never_began(ticket: Ticket, found: Listed | None) -> Ending | None:
+    if ticket.stop or not ticket.id or (found and found.state in _BLAMELESS):
+        return None
+    if found and found.state == "CANCELLED":
+        return Ending("cancelled", f"Slurm's job {ticket.id} was cancelled", ticket.max_tries)
+    how = f" ({found.state})" if found else ""
+    said = last_lines(Path(ticket.errors), 1) if Path(ticket.errors).is_file() else []
+    reason = ": ".join([f"Slurm's job {ticket.id} ended{how} before the job began", *said])
+    return Ending("failed", reason, ticket.max_tries)
+
+
+def _end(
+    experiment: Experiment, plan: Plan, run_id: str, endings: Mapping[str, Ending], gone: list[str]
+) -> None:
+    """Slurm also drops the jobs behind a failure. Those are blocked, and need no ending of their own."""
+    run = replace(experiment.run(run_id) or Run(run_id, 0.0), cluster="slurm")
+    campaign = Campaign(experiment.home, plan, run, virtual_machine(USUAL_COUNT))
+    facts = campaign.board().facts
+    left = {job: facts.tickets[job] for job in facts.tickets.keys() - set(gone)}
+    standings = campaign.judge(replace(facts, tickets=left)).standings
+    own = {
+        job: ending
+        for job, ending in endings.items()
+        if standings[job].state != "blocked"
+        and set(standings[job].waits_on).isdisjoint(plan.by_id[job].needs)
+    }
+    experiment.change_controls(run_id, lambda old: replace(old, endings={**old.endings, **own}))

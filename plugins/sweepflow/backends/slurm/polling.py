@@ -1,0 +1,91 @@
+"""One `squeue` for all of a home's jobs, whoever asks, and however many do."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sweepflow.backends.slurm import client
+from sweepflow.backends.slurm.client import Listed
+from sweepflow.backends.slurm.endings import settle
+from sweepflow.errors import UsageError
+from sweepflow.store.experiment import Experiment, experiments_in
+from sweepflow.store.files import locked
+from sweepflow.store.home import Home
+from sweepflow.store.tickets import Ticket
+
+_POLL_SECONDS = 10
+# A ticket with no id that Slurm does not know of after this long was never sent.
+_SENDING_SECONDS = 120
+
+
+def poll(home: Home, *, at_once: bool = False) -> None:
+    """Bring every Slurm ticket up to date, unless somebody has just done so."""
+    mark = home.queue / "slurm.polled"
+    if not at_once and _is_recent(mark):
+        return
+    with locked(home.queue / "slurm.lock"):
+        if not at_once and _is_recent(mark):
+            return
+        mark.touch()
+        # Read before Slurm is asked, so that its answer is never older than a ticket.
+        away = {each: found for each in experiments_in(home) if (found := _slurm_tickets(each))}
+        jobs = client.listed() if away else {}
+        for experiment, tickets in away.items():
+            _update(experiment, tickets, jobs)
+
+
+def _is_recent(mark: Path) -> bool:
+    setting = os.environ.get("SWEEPFLOW_SLURM_POLL") or str(_POLL_SECONDS)
+    if not setting.isdecimal():
+        raise UsageError(f"SWEEPFLOW_SLURM_POLL={setting} is not understood", "give whole seconds")
+    with suppress(FileNotFoundError):
+        return abs(time.time() - mark.stat().st_mtime) < int(setting)
+    return False
+
+
+def _slurm_tickets(experiment: Experiment) -> dict[str, Ticket]:
+    return {job: ticket for job, ticket in experiment.tickets().items() if ticket.cluster == "slurm"}
+
+
+def _update(experiment: Experiment, tickets: Mapping[str, Ticket], jobs: Mapping[str, Listed]) -> None:
+    by_token = {(each.comment, each.id.partition("_")[2]): each for each in jobs.values()}
+    live: dict[str, Listed] = {}
+    ended: dict[str, Listed | None] = {}
+    for job, ticket in tickets.items():
+        found = jobs.get(ticket.id) or by_token.get((ticket.token, str(ticket.element).removeprefix("None")))
+        if found and not found.ended:
+            live[job] = found
+        elif found or ticket.id or time.time() - ticket.sent > _SENDING_SECONDS:
+            ended[job] = found
+    gone = settle(experiment, {job: (tickets[job], found) for job, found in ended.items()})
+    with experiment.changing_tickets() as current:
+        for job in (
+            job for job, ticket in current.items() if job in live and ticket.token == tickets[job].token
+        ):
+            current[job] = replace(current[job], id=live[job].id, reason=_in_words(live[job]))
+        for job in (job for job in gone if job in current and current[job].token == tickets[job].token):
+            del current[job]
+    client.cancel(_unwanted(experiment, tickets, live))
+
+
+def _unwanted(experiment: Experiment, tickets: Mapping[str, Ticket], live: Mapping[str, Listed]) -> list[str]:
+    """Allocations with nothing left to run. A running job is stopped by its guard, with its own grace."""
+    withdrawn = {found.id for job, found in live.items() if tickets[job].stop}
+    for job, found in live.items():
+        if found.id in withdrawn:
+            ticket, folder = tickets[job], experiment.folder(job)
+            record = folder.record()
+            if record.running and ticket.stop:
+                folder.ask_to_stop(record.attempts[-1], ticket.stop)
+            if record.running or not (ticket.stop or ticket.is_spent(record)):
+                withdrawn.remove(found.id)
+    return sorted(withdrawn)
+
+
+def _in_words(found: Listed) -> str:
+    if found.state == "PENDING":
+        return f"in Slurm's queue as job {found.id}" + f" ({found.reason})" * (found.reason != "None")
+    return f"Slurm's job {found.id} is {found.state.lower()}"

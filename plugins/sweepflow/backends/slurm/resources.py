@@ -1,0 +1,93 @@
+"""What one job asks of Slurm: the options that were given, and those that follow from the job."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sweepflow.errors import UsageError
+from sweepflow.plan import Job, Plan
+
+# An option with no value is a flag.
+Options = tuple[tuple[str, str | None], ...]
+
+_OURS = ("time_factor", "mode", "bundle", "log_dir", "srun")
+_GPUS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+_NEED_GPUS = (*_GPUS, "cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpu-bind", "gpu-freq", "gres-flags")
+_TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
+_CPUS = ("cpus-per-task", "cpus-per-gpu")
+_CPUS_FOR_A_GPU = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    options: Options
+    # None where `time` is among the options, or the partition's own limit applies.
+    minutes: int | None
+    in_arrays: bool
+    bundle: int
+    log_dir: str | None
+
+
+def resources_of(job: Job, plan: Plan) -> Resources:
+    given = {**(plan.slurm or {})} if job.gpus else _without_gpus(plan.slurm or {})
+    given |= job.slurm or {}
+    if "clusters" in given:
+        raise UsageError(
+            "sweepflow follows jobs on one cluster", "export SLURM_CLUSTERS in place of `clusters`"
+        )
+    options = {key: value for key, value in given.items() if key not in _OURS and value is not False}
+    options = _derived(job, options, srun=bool(given.get("srun"))) | options | _gres(job, options)
+    return Resources(
+        options=tuple((key, None if value is True else str(value)) for key, value in options.items()),
+        minutes=None if "time" in options else _minutes(job, given.get("time_factor", 1)),
+        in_arrays=given.get("mode", "array") == "array",
+        bundle=given.get("bundle", 1),
+        log_dir=given.get("log_dir"),
+    )
+
+
+def _derived(job: Job, given: Mapping[str, Any], *, srun: bool) -> dict[str, Any]:
+    tasks = max(job.gpus, 1) if srun else 1
+    found: dict[str, Any] = {"nodes": job.nodes}
+    if given.keys().isdisjoint(_TASKS):
+        found["ntasks-per-node"] = tasks
+    if given.keys().isdisjoint(_CPUS):
+        shared_by = tasks if "ntasks-per-node" in found else max(job.gpus, 1)
+        found["cpus-per-task"] = max(_CPUS_FOR_A_GPU * job.gpus // shared_by, 1)
+    return found
+
+
+def _gres(job: Job, given: Mapping[str, Any]) -> dict[str, str]:
+    """`gres: gpu:TYPE` names a kind, and each job adds its own count."""
+    if not job.gpus or not given.keys().isdisjoint(_GPUS):
+        return {}
+    parts = _parts(given.get("gres"))
+    if not any(map(_is_gpu, parts)):
+        parts.append("gpu")
+    counted = (
+        f"{part}:{job.gpus}" if _is_gpu(part) and not part.rpartition(":")[2].isdecimal() else part
+        for part in parts
+    )
+    return {"gres": ",".join(counted)}
+
+
+def _without_gpus(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Options meant for the experiment's GPU jobs must not make its CPU jobs wait for a GPU."""
+    kept = {key: value for key, value in settings.items() if key not in (*_NEED_GPUS, "gres")}
+    others = [part for part in _parts(settings.get("gres")) if not _is_gpu(part)]
+    return kept | {"gres": ",".join(others)} if others else kept
+
+
+def _parts(gres: object) -> list[str]:
+    return [part.strip() for part in str(gres or "").split(",") if part.strip()]
+
+
+def _is_gpu(gres: str) -> bool:
+    return gres.partition(":")[0] == "gpu"
+
+
+def _minutes(job: Job, factor: float) -> int | None:
+    if job.estimate is not None:
+        return max(math.ceil(round(job.estimate * 60 * factor, 6)), 1)
+    return math.ceil((job.timeout + job.grace) / 60) + 1 if job.timeout else None

@@ -1,0 +1,78 @@
+"""Sending scripts, with a ticket for each job written first."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sweepflow.backends.slurm import client
+from sweepflow.backends.slurm.scripts import Script, dependency
+from sweepflow.errors import ServiceError
+from sweepflow.store.experiment import Experiment
+from sweepflow.store.files import write_text
+from sweepflow.store.tickets import Ticket
+
+# Tickets are written for this many scripts at a time, since each writing takes the whole file.
+_AT_A_TIME = 50
+
+
+class NotAllSent(ServiceError):
+    def __init__(self, cause: ServiceError, script: Path, ids: Sequence[str]) -> None:
+        super().__init__(f"Slurm did not take {script}: {cause.message}", cause.fix)
+        # Of the scripts before it.
+        self.ids = ids
+        self.is_final = isinstance(cause, client.Refused)
+
+
+def send(
+    experiment: Experiment, scripts: Sequence[Script], blank: Ticket, env: Mapping[str, str], folder: Path
+) -> list[str]:
+    """Slurm's id for each script. `blank` has what all of the tickets share."""
+    ids: list[str] = []
+    env = {name: value for name, value in env.items() if name != "CUDA_VISIBLE_DEVICES"}
+    for start in range(0, len(scripts), _AT_A_TIME):
+        some, blank = scripts[start : start + _AT_A_TIME], replace(blank, sent=time.time())
+        with experiment.changing_tickets() as tickets:
+            tickets.update(pair for script in some for pair in _tickets(script, blank, ""))
+        # A script that got no answer keeps its tickets, and polling finds out whether Slurm has it.
+        perhaps = start
+        try:
+            for script in some:
+                write_text(folder / script.file_name, script.text, durable=False, mode=0o777)
+                script.logs.mkdir(parents=True, exist_ok=True)
+                perhaps += 1
+                ids.append(
+                    client.submit(
+                        folder / script.file_name, dependency(script.batch.before, ids.__getitem__), env
+                    )
+                )
+        except ServiceError as error:
+            perhaps -= isinstance(error, client.Refused)
+            raise NotAllSent(error, folder / scripts[len(ids)].file_name, ids) from None
+        finally:
+            _note(experiment, blank, dict(zip(some, ids[start:], strict=False)), some[perhaps - start :])
+    return ids
+
+
+def _note(
+    experiment: Experiment, blank: Ticket, sent: Mapping[Script, str], unsent: Sequence[Script]
+) -> None:
+    with experiment.changing_tickets() as tickets:
+        for script, slurm_id in sent.items():
+            for job, ticket in _tickets(script, blank, slurm_id):
+                if job in tickets and tickets[job].token == ticket.token:
+                    tickets[job] = replace(ticket, stop=tickets[job].stop)
+        for job in (each.id for script in unsent for each in script.batch.jobs):
+            tickets.pop(job, None)
+
+
+def _tickets(script: Script, blank: Ticket, slurm_id: str) -> Iterator[tuple[str, Ticket]]:
+    for number, bundle in enumerate(script.batch.bundles):
+        element = number if script.batch.is_array else None
+        ticket = replace(blank, token=script.token, element=element, reason="being sent to Slurm")
+        if slurm_id:
+            whole = slurm_id if element is None else f"{slurm_id}_{element}"
+            ticket = replace(
+                ticket, id=whole, reason=f"Slurm's job {whole}", errors=str(script.errors(whole))
+            )
+        yield from ((job.id, ticket) for job in bundle)

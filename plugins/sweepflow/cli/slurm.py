@@ -1,0 +1,74 @@
+"""What `submit --to slurm` prints."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sweepflow.backends.handover import Handover
+from sweepflow.backends.slurm.scripts import Script, submitter, time_limit
+from sweepflow.backends.slurm.sending import NotAllSent
+from sweepflow.backends.slurm.submission import Submission
+from sweepflow.cli.output import aside, print_table, say
+from sweepflow.errors import ServiceError
+from sweepflow.words import count, some
+
+
+def submit(handover: Handover, *, dry_run: bool, out: Path | None) -> None:
+    name = handover.experiment.name
+    for jobs, state in ((handover.done, "done"), (handover.away, "with Slurm")):
+        if jobs:
+            aside(f"Not sent again, being {state} already: {count(len(jobs), 'job')}.")
+    if not handover.jobs:
+        return say("There is nothing to send.")
+    submission = Submission.of(handover, dry_run=dry_run)
+    scripts, folder = submission.scripts, (out or handover.experiment.cluster_files).absolute()
+    for note in submission.unhonoured():
+        aside(f"On Slurm {note}.")
+    if dry_run and out is None:
+        texts = {script.file_name: script.text for script in scripts} | {"submit.sh": submitter(scripts)}
+        return say("\n".join(f"# {file}\n{text}" for file, text in texts.items()))
+    if dry_run:
+        submission.write(folder)
+        _print_scripts(scripts, ["-"] * len(scripts))
+        return say(f"Nothing was sent. {folder / 'submit.sh'} would send {_jobs_in(scripts)}.")
+    try:
+        ids = submission.send(folder)
+    except NotAllSent as error:
+        _print_scripts(scripts, error.ids)
+        raise ServiceError(f"{error.message}\n{_so_far(scripts, error.ids, name)}", error.fix) from None
+    _print_scripts(scripts, ids)
+    return say(
+        f"Sent {_jobs_in(scripts)}; the scripts are in {folder}. `sweepflow status {name}` follows them."
+    )
+
+
+def _print_scripts(scripts: Sequence[Script], ids: Sequence[str]) -> None:
+    rows = [
+        (slurm_id, script.name, len(script.batch.jobs), _shape(script), _limit(script))
+        for script, slurm_id in zip(scripts, ids, strict=False)
+    ]
+    if rows:
+        print_table(("Slurm id", "name", "jobs", "as", "time limit"), rows, right=(2,))
+
+
+def _shape(script: Script) -> str:
+    return f"an array of {len(script.batch.bundles)}" if script.batch.is_array else "one job"
+
+
+def _limit(script: Script) -> str:
+    resources = script.batch.resources
+    if resources.minutes:
+        return time_limit(resources.minutes)
+    return dict(resources.options).get("time") or "the partition's"
+
+
+def _jobs_in(scripts: Sequence[Script]) -> str:
+    return count(sum(len(script.batch.jobs) for script in scripts), "job")
+
+
+def _so_far(scripts: Sequence[Script], ids: Sequence[str], name: str) -> str:
+    if not ids:
+        return "Nothing was queued."
+    return (
+        f"Already queued: {_jobs_in(scripts[: len(ids)])}, as Slurm's {some(ids, 20)}. "
+        f"The same command sends the rest, and `sweepflow cancel {name}` takes these back."
+    )

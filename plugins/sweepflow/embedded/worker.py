@@ -1,0 +1,141 @@
+"""One GPU node: it announces its GPUs, runs Celery's worker, and clears up after its own jobs."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import psutil
+
+from sweepflow.catalog.listing import listing_of
+from sweepflow.embedded.settings import Settings, stored_settings
+from sweepflow.errors import SweepflowError, UsageError
+from sweepflow.gpus.leases import Leases
+from sweepflow.gpus.machine import WORKERS, find_machine, gpu_setting, machine_of
+from sweepflow.gpus.nodes import ANY_NODE, NODE_VARIABLE, Node, Roster, celery_queue
+from sweepflow.guard.environment import SERVICE_VARIABLE
+from sweepflow.guard.verdict import interrupt, recover
+from sweepflow.processes import carrying, end
+from sweepflow.store.activity import jobs_on
+from sweepflow.store.files import lock_soon
+from sweepflow.store.folder import JobFolder
+from sweepflow.store.home import Home
+
+_BEAT_SECONDS = 2.0
+# Beside one for each job: tasks that have nothing to run, and those that are just ending.
+_SPARE_TASKS = 4
+
+
+class Worker:
+    def __init__(self, home: Home, name: str, patience: float, say: Callable[[str], None]) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name, re.ASCII):
+            raise UsageError(f"a node cannot be called {name!r}", "give --name letters, digits, '.' and '-'")
+        self._home, self._say, self._settings = home, say, _settings_of(home)
+        if lock_soon(home.nodes / f".{name}.lock") is None:
+            raise UsageError(f"a worker called {name} is running already", "give another --name")
+        self._roster = Roster(home)
+        self._node = self._roster.join(_this_machine(name, patience))
+        self._leaving = threading.Event()
+        self._recovering: dict[JobFolder, threading.Thread] = {}
+
+    def serve(self) -> None:
+        """Until SIGTERM or Ctrl-C. Its jobs then get their grace period, and are queued again."""
+        name, gpus = self._node.name, self._node.gpus
+        os.environ[NODE_VARIABLE] = name
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._leaving.set())
+        self._say(f"{name} has joined, with GPU {', '.join(str(gpu.index) for gpu in gpus) or 'none'}.")
+        celery = self._start_celery()
+        while not self._leaving.is_set():
+            if celery.poll() is not None:
+                self._say(f"Celery's worker ended with status {celery.returncode}, and is started again.")
+                celery = self._start_celery()
+            try:
+                self._beat()
+            except (OSError, SweepflowError) as error:
+                self._say(f"The home does not answer: {error}")
+            self._leaving.wait(_BEAT_SECONDS)
+        with suppress(OSError):
+            self._roster.announce(replace(self._node, leaving=True))
+        self._say(f"{name} is leaving. Its jobs are stopped, and queued again.")
+        interrupt(jobs_on(self._home, name))
+        celery.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            celery.wait(10)
+        self._end_celery()
+
+    def _beat(self) -> None:
+        node, folders = self._node, jobs_on(self._home, self._node.name)
+        ours = {index for folder in folders for index in folder.record().attempts[-1].gpus}
+        machine = machine_of(node)
+        taken = Leases(self._home, machine).unavailable(set(machine.indices) - ours)
+        self._roster.announce(
+            replace(node, taken={g.uuid: taken[g.index] for g in node.gpus if g.index in taken})
+        )
+        self._recovering = {
+            folder: thread for folder, thread in self._recovering.items() if thread.is_alive()
+        }
+        for folder in (each for each in folders if each not in self._recovering and not each.guarded()):
+            listing = listing_of(self._home, folder.parent.name)
+            if job := listing and listing.job(self._home, folder.job):
+                self._recovering[folder] = threading.Thread(target=recover, args=(folder, job), daemon=True)
+                self._recovering[folder].start()
+
+    def _start_celery(self) -> subprocess.Popen[bytes]:
+        self._end_celery()
+        node = self._node
+        options = {
+            "--queues": f"{celery_queue(node.name)},{ANY_NODE}",
+            "--celery-hostname": f"sweepflow@{node.name}",
+            "--concurrency": len(node.gpus) + node.cpu_jobs + _SPARE_TASKS,
+            "--pid": self._home.pids / f"worker-{node.name}.pid",
+        }
+        (self._home.pids / f"worker-{node.name}.pid").unlink(missing_ok=True)
+        flags = ("--skip-serve-logs", "--without-mingle", "--without-gossip")
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "airflow", "celery", "worker", *flags]
+            + [f"{option}={value}" for option, value in options.items()],
+            env={
+                **os.environ,
+                **self._settings.exports(self._home),
+                SERVICE_VARIABLE: self._mark,
+                "SPT_NOENV": "1",
+            },
+            cwd=self._home.airflow,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def _end_celery(self) -> None:
+        """Also what an earlier worker of this name left behind. Guards do not carry the mark."""
+
+        def find() -> list[psutil.Process]:
+            return carrying(SERVICE_VARIABLE, self._mark, with_children=False)
+
+        end(find(), find, grace=3)
+
+    @property
+    def _mark(self) -> str:
+        return f"worker {self._node.name}:{self._home.root}"
+
+
+def _settings_of(home: Home) -> Settings:
+    settings = stored_settings(home)
+    if settings is None or settings.gpus != WORKERS:
+        raise UsageError(
+            f"{home.root} is not the home of an Airflow that uses workers",
+            f"set SWEEPFLOW_HOME to a shared one, where `SWEEPFLOW_GPUS={WORKERS} sweepflow up` has run",
+        )
+    return settings
+
+
+def _this_machine(name: str, patience: float) -> Node:
+    """A node with no GPU takes only the jobs that need none."""
+    machine = find_machine("auto" if gpu_setting() == WORKERS else None)
+    gpus = () if machine.kind == "fallback" else machine.gpus
+    return Node(name, gpus, "real" if machine.kind == "real" else "virtual", machine.cpu_jobs, patience)

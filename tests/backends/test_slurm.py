@@ -1,0 +1,215 @@
+"""Both ways of using Slurm, on a real one."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.lab import PROBE, WAIT
+from tests.support.slurm import slurm_cluster
+from tests.support.waiting import until
+
+FOB = Path(__file__).resolve().parents[3] / "shared/samples/fob/5_slurm.yaml"
+CLOSED = {"partition": "closed"}
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with slurm_cluster(max_array_size=200) as cluster:
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def on_the_login_node(lab, slurm, monkeypatch):
+    lab.env |= slurm.env | {"SWEEPFLOW_SLURM_POLL": "1", "SWEEPFLOW_GPUS": "auto"}
+    for name, value in lab.env.items():
+        monkeypatch.setenv(name, value)
+    yield
+    slurm.call("scancel", "--me")
+
+
+def submit(study, *options, **how):
+    return study.lab.cli("submit", study.file, "--to", "slurm", *options, **how)
+
+
+def test_an_array_runs_a_failure_blocks_only_what_needs_it_and_done_jobs_are_not_sent_again(lab, slurm):
+    metrics = """echo '{"loss": ${{ seed }}}' > ${{ job.dir }}/metrics.json"""
+    study = lab.study(
+        "sweep",
+        {
+            "train": {
+                "matrix": {"seed": [1, 2, 3]},
+                "gpus": 1,
+                "run": f"{metrics}; {PROBE} 0.3",
+                "estimate": 1,
+            },
+            "merge": {"needs": "train"},
+            "summary": {"after": ["train", "merge"]},
+        },
+    )
+    study.make_fail("train-2")
+    assert "an array of 3" in submit(study, "--wait", status=1)
+    states = {
+        "train-1": "done",
+        "train-2": "failed",
+        "train-3": "done",
+        "merge": "blocked",
+        "summary": "done",
+    }
+    assert {job["id"]: job["state"] for job in lab.json("status", "sweep")["jobs"]} == states
+    assert study.job("train-2").lines[-1] == "ValueError: train-2 broke"
+    assert study.started("summary").time > study.events("fail")[0].time
+    assert (len(study.started("train-1").gpus), study.started("summary").gpus) == (1, [])
+    assert [gres for (gres,) in slurm.jobs("sweep", "%b")].count("N/A") == 2
+    assert lab.json("report", "sweep")["rows"][0]["metrics"]["loss"]["mean"] == 2
+
+    study.make_fail("train-2", False)
+    assert "being done already: 2 jobs" in submit(study, "--wait")
+    assert study.starts() == {"train-1": 1, "train-2": 2, "train-3": 1, "merge": 1, "summary": 2}
+    assert "nothing to send" in submit(study)
+    assert study.events("shared") == []
+
+
+def test_a_cancel_stops_a_running_job_and_takes_a_queued_one_back(lab, slurm):
+    study = lab.study(
+        "stop", {"now": {"run": WAIT}, "later": {"slurm": CLOSED}, "other": {"run": WAIT, "gpus": 1}}
+    )
+    submit(study)
+    study.started("now"), study.started("other")
+    study.reaches("later", "waiting", "in Slurm's queue")
+    assert "with Slurm already: 3 jobs" in submit(study)
+    assert "submitted to Slurm" in study.run(status=2)
+    lab.cli("cancel", "stop", "now", "later")
+    slurm.call("scancel", study.store.tickets()["other"].id)
+    until(lambda: not study.status().active, study.describe)
+    assert set(study.states().values()) == {"cancelled"}
+    assert [state for _, state in slurm.jobs("stop")] == ["CANCELLED"] * 3
+    study.assert_sound()
+
+
+def test_a_job_that_outlasts_its_time_limit_has_failed_for_that_reason(lab, slurm):
+    study = lab.study("late", {"job": {"run": WAIT, "estimate": 1}})
+    submit(study)
+    study.started("job")
+    slurm.call("scontrol", "update", f"JobId={study.store.tickets()['job'].id}", "EndTime=now+1")
+    study.reaches("job", "failed", "Slurm's time limit")
+
+
+def test_bundles_tasks_and_nodes_with_logs_kept_apart(lab, slurm):
+    note = 'echo "$SLURM_NODEID $SLURM_PROCID $MASTER_PORT" >> ${{ job.dir }}/ranks'
+    flaky = 'test "$SWEEPFLOW_ATTEMPT${{ n }}" != 12; echo "out $TOKEN"; echo err >&2'
+    logs = lab.root / 'odd "100%" #logs'
+    study = lab.study(
+        "shapes",
+        {
+            "short": {"matrix": {"n": [1, 2]}, "run": flaky, "retries": 1, "slurm": {"bundle": 2}},
+            "wide": {"run": note, "gpus": 2, "nodes": 2, "slurm": {"srun": True}, "template": "echo once"},
+        },
+        slurm={"log_dir": str(logs)},
+        env={"TOKEN": {"secret": "HUB_TOKEN"}},
+    )
+    assert "HUB_TOKEN is not set" in submit(study, status=2)
+    submit(study, "--wait", env={"HUB_TOKEN": "hush-hush"})
+    assert len(slurm.jobs("shapes")) == 2
+    assert [len(study.record(job).attempts) for job in ("short-1", "short-2")] == [1, 2]
+    (out,), (err,) = logs.glob("*short*.out"), logs.glob("*short*.err")
+    assert (out.read_text(), err.read_text()) == ("out ***\n" * 2, "err\n" * 2)
+    assert not any("hush" in script.read_text() for script in study.store.cluster_files.glob("*.sbatch"))
+    ranks = sorted(
+        line.split() for line in (study.store.folder("wide").path / "ranks").read_text().splitlines()
+    )
+    assert [rank[:2] for rank in ranks] == [["0", "0"], ["0", "1"], ["1", "2"], ["1", "3"]]
+    assert len({rank[2] for rank in ranks}) == 1
+    assert lab.cli("logs", "shapes", "wide") == "once\n"
+
+
+def test_a_refusal_says_what_was_queued_and_the_next_call_sends_the_rest(lab, slurm):
+    jobs = {"first": {"matrix": {"n": "${{ range(250) | list }}"}}, "second": {"needs": "first"}}
+    study = lab.study(
+        "refused", jobs | {"second": {"needs": "first", "slurm": {"partition": "none"}}}, slurm=CLOSED
+    )
+    said = submit(study, status=1)
+    assert "nvalid partition" in said
+    assert "Already queued: 250 jobs" in said
+    assert len({array for (array,) in slurm.jobs("refused", "%F")}) == 2
+    study.write(jobs, slurm=CLOSED)
+    assert "Sent 1 job" in submit(study)
+    assert slurm.jobs("refused", "%E")[-1][0].count("afterok") == 2
+
+
+def test_the_scripts_of_a_dry_run_can_be_sent_by_hand(lab, slurm):
+    study = lab.study("hand", {"a": {"matrix": {"n": [1, 2]}}, "b": {"needs": "a"}})
+    submit(study, "--dry-run", "--out", lab.root / "out")
+    assert slurm.jobs("hand") == []
+    subprocess.run([lab.root / "out/submit.sh"], check=True)
+    until(lambda: study.record("b").result, "the last job")
+    assert study.started("b").time > max(study.ended(job).time for job in ("a-1", "a-2"))
+
+
+@pytest.mark.skipif(not FOB.exists(), reason="FOB's own example is not here")
+def test_fobs_slurm_example_becomes_one_array(lab, slurm):
+    study, site = lab.study("fob"), lab.root / "site.yaml"
+    study.file.write_text(lab.spawn("import", FOB, "--from", "fob").communicate()[0])
+    site.write_text("slurm: {partition: closed}\n")
+    submit(study, "--site", site)
+    arrays = [array for (array,) in slurm.jobs(next(lab.home.runs.iterdir()).name, "%F")]
+    assert (len(arrays), len(set(arrays))) == (180, 1)
+
+
+@pytest.mark.airflow
+def test_tasks_send_follow_and_cancel_their_jobs_and_a_restart_sends_nothing_twice(lab, slurm):
+    study = lab.study(
+        "tasks",
+        {
+            "train": {"matrix": {"n": [1, 2]}, "gpus": 2, "run": WAIT},
+            "queued": {"matrix": {"n": [1, 2]}, "slurm": CLOSED},
+            "summary": {"after": "train"},
+        },
+        backend="slurm",
+    )
+    study.make_fail("train-2")
+    try:
+        study.start()
+        assert {study.started(job).node for job in ("train-1", "train-2")} == {"one", "two"}
+        until(lambda: "working on train-1" in study.task_log("train-1"), "the job's output in its task's log")
+        for job in ("queued-1", "queued-2"):
+            study.reaches(job, "waiting", "in Slurm's queue")
+        lab.cli("down")
+        study.let_end("train-2")
+        until(lambda: not study.record("train-2").running, "a job to end with Airflow down")
+        lab.cli("up")
+        lab.cli("cancel", "tasks", "queued-1")
+        study.mark("queued-2", "failed")
+        study.let_end()
+        assert study.finish() == "failed"
+        assert "ValueError: train-2 broke" in study.task_log("train-2")
+    finally:
+        lab.close()
+    ends = {
+        "train-1": "done",
+        "train-2": "failed",
+        "summary": "done",
+        "queued-1": "cancelled",
+        "queued-2": "failed",
+    }
+    until(lambda: study.states() == ends and not study.store.tickets(), study.describe)
+    assert sorted(state for _, state in slurm.jobs("tasks")) == [
+        *["CANCELLED"] * 2,
+        *["COMPLETED"] * 2,
+        "FAILED",
+    ]
+    study.assert_sound()
+
+
+def test_slurm_is_asked_once_for_all_jobs_of_all_experiments(lab, slurm, monkeypatch):
+    studies = [
+        lab.study(name, {"job": {"matrix": {"n": [1, 2]}}}, slurm=CLOSED | {"mode": "jobs"}) for name in "xy"
+    ]
+    for study in studies:
+        submit(study)
+    monkeypatch.setenv("SWEEPFLOW_SLURM_POLL", "3600")
+    (lab.home.queue / "slurm.polled").unlink(missing_ok=True)
+    before = len(slurm.calls("squeue"))
+    reasons = [job.reason for study in studies * 2 for job in study.status().jobs]
+    assert all("in Slurm's queue" in reason for reason in reasons)
+    assert len(slurm.calls("squeue")) == before + 1
