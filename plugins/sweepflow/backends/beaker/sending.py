@@ -1,0 +1,101 @@
+"""Sending the jobs that can start. Beaker knows nothing of dependencies, so the rest wait here."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sweepflow.backends.beaker.model import Refused, Submission, Unreachable
+from sweepflow.backends.beaker.specs import Renderer
+from sweepflow.backends.handover import Handover
+from sweepflow.campaign.board import Board, Campaign
+from sweepflow.plan import Job
+from sweepflow.store.records import Run
+from sweepflow.store.tickets import Ticket
+
+if TYPE_CHECKING:
+    from sweepflow.backends.beaker.service import Service
+
+# How many are sent under one hold of the tickets' lock, for which `status` and `cancel` wait.
+_BATCH = 20
+
+# Told of each submission that Beaker has taken, with its id there.
+Told = Callable[[Submission, str], None]
+
+
+def preview(handover: Handover, renderer: Renderer) -> list[Submission]:
+    """Every job that is still to be sent, whether it can start or not."""
+    unended = {*handover.away, *(job.id for job in handover.jobs)}
+    return [renderer.submission(job, "", unended=unended) for job in handover.jobs]
+
+
+class Sender:
+    def __init__(self, handover: Handover, renderer: Renderer, service: "Service") -> None:
+        self._handover, self._renderer, self._service = handover, renderer, service
+        self._experiment = handover.experiment
+        self._campaign = _campaign(handover, handover.open_run(resume=_unfinished_run(handover)))
+
+    def board(self) -> Board:
+        return self._campaign.board()
+
+    def chosen(self) -> list[Job]:
+        return [job for job in self._campaign.plan.jobs if job.id in self._handover.prospects]
+
+    def is_finished(self) -> bool:
+        """From one look, since a `status` elsewhere may record a job's end at any moment."""
+        board = self.board()
+        return not board.facts.tickets and not self._ready(board)
+
+    def send_ready(self, told: Told) -> None:
+        """First those that an earlier call could not be sure of."""
+        unanswered = [each for each in self._experiment.tickets().values() if not each.id]
+        self._deliver([Submission.of(self._experiment, ticket) for ticket in unanswered], told)
+        ready = sorted(self._ready(self.board()), key=lambda job: job.priority)
+        for first in range(0, len(ready), _BATCH):
+            self._deliver(self._ticketed(ready[first : first + _BATCH]), told)
+
+    def _ready(self, board: Board) -> list[Job]:
+        return [job for job in self.chosen() if board.standings[job.id].ready]
+
+    def _ticketed(self, jobs: Sequence[Job]) -> list[Submission]:
+        run, plan = self._campaign.run, self._handover.compiled.texts.key(self._experiment.home)
+        submissions = [self._renderer.submission(job, run.id) for job in jobs]
+        with self._experiment.changing_tickets() as tickets:
+            for each in submissions:
+                each.keep(self._experiment)
+                tickets[each.job] = Ticket(
+                    "beaker", each.attempt.token, run.id, plan, time.time(), reason="on its way to Beaker"
+                )
+        return submissions
+
+    def _deliver(self, submissions: Sequence[Submission], told: Told) -> None:
+        """After a refusal the rest go back to not being sent. After silence they keep their names."""
+        trouble: Refused | Unreachable | None = None
+        with self._experiment.changing_tickets() as tickets:
+            for each in submissions:
+                if (ticket := tickets.get(each.job)) is None or ticket.stop:
+                    continue
+                try:
+                    id_ = "" if trouble else self._service.create(each)
+                except (Refused, Unreachable) as error:
+                    id_, trouble = "", error
+                if id_:
+                    tickets[each.job] = replace(ticket, id=id_, reason=f"submitted to Beaker, as {id_}")
+                    told(each, id_)
+                elif isinstance(trouble, Refused):
+                    del tickets[each.job]
+        if trouble:
+            raise trouble
+
+
+def _campaign(handover: Handover, run: Run) -> Campaign:
+    return Campaign(handover.experiment.home, handover.compiled.plan, run, handover.board.campaign.machine)
+
+
+def _unfinished_run(handover: Handover) -> Run | None:
+    """The latest run, if it has jobs that have yet to get their turn."""
+    latest = handover.experiment.latest_run()
+    if latest is None or latest.cluster != "beaker":
+        return None
+    standings = _campaign(handover, replace(handover.board.facts.run, id=latest.id)).board().standings
+    return latest if any(standings[job.id].pending for job in handover.jobs) else None
