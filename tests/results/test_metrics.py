@@ -43,6 +43,10 @@ def job(**keys):
         ("m.csv", ",loss,acc,note\n0,0.5,0.7,warm\n1,0.25,0.9,fine\n"),
         ("m.csv", "step;loss;acc\n500;0,5;0,7\n1.000;0,25;0,9\n"),
         ("m.csv", "metric,value\nloss,0.25\nacc,0.9\n"),
+        ("m.csv", "metric,value\nloss,0.25\nacc,0.9\nTotal,1.15\n"),
+        ("m.csv", TABLE + "Total,0.75,1.6\n"),
+        ("m.csv", "step,loss,acc\n1_000,2.5E-1,9.e-1\n"),
+        ("m.json", '{"loss": 25e-2, "acc": "0.90", "date": "2024-01-05", "text": "' + "[" * 99 + '"}'),
     ],
 )
 def test_the_same_results_however_they_were_saved(tmp_path, name, content):
@@ -54,9 +58,12 @@ def test_the_same_results_however_they_were_saved(tmp_path, name, content):
     [
         ("m.json", "", "m.json: it is empty"),
         ("m.json", '{"loss": 0.2', "line 1 is not whole JSON"),
-        ("m.json", '{"loss": 1, "loss": 2}', "loss twice"),
+        ("m.json", '{"a": {"loss": 3},\n"loss": 1,\n"loss": 2}', "loss is given twice, on lines 2 and 3"),
+        ("m.jsonl", LINES + '{"a": 1, "a": 1}\n{"b": 1, "b": 2}', "b is given twice, on lines 4 and 4"),
         ("m.csv", "loss,time\nnats,s\n1,2\n", "line 2: loss is nats"),
-        ("m.json", "[" * 100_000, "nested too deeply"),
+        ("m.json", "[" * 100_000, "the limit is 64; .* SWEEPFLOW_MAX_DEPTH"),
+        ("m.jsonl", LINES + "[" * 65 + "]" * 65, "line 3 nests 65 levels"),
+        ("m.csv", "a\n" + "1\n" * 5_000_000, "10,000,002 bytes; .* SWEEPFLOW_MAX_BYTES"),
         ("m.jsonl", LINES + '{"step": 3, "lo', "line 3 is not whole JSON"),
         ("m.csv", TABLE + "3,0.1", "line 4 has 2 cells"),
         ("m.csv", TABLE + "3,oops,0.9\n", "line 4: loss is oops"),
@@ -96,6 +103,18 @@ def test_thousands_marks_are_read_where_the_column_shows_which_they_are(tmp_path
     assert found.curves["tokens"].points == ((1000, 1250), (2000, 2_400_000.5))
 
 
+def test_a_key_given_twice_with_one_value_is_only_a_warning(tmp_path):
+    found = read(tmp_path, "m.json", '{"acc": 1,\n"acc": 1}')
+    assert found.final == {"acc": 1}
+    assert found.warnings == ("acc is given twice, on lines 1 and 2, with the same value",)
+
+
+def test_a_glob_passes_over_what_editors_leave_behind(tmp_path):
+    for name in ("m.csv", "m.csv~", ".m.csv.swp", "._m.csv", ".#m.csv", ".DS_Store"):
+        (tmp_path / name).write_text(TABLE)
+    assert metrics_files(job(metrics="*"), tmp_path) == [tmp_path / "m.csv"]
+
+
 def test_nested_metrics_get_dotted_names(tmp_path):
     assert read(tmp_path, "m.json", '{"test": {"acc": 1}}').final == {"test.acc": 1}
 
@@ -116,6 +135,10 @@ def test_a_trainers_newest_checkpoint_gives_metrics_and_metrics_json_outranks_it
     (tmp_path / "metrics.json").write_text('{"acc": 0.9}')
     both = read_metrics(metrics_files(trainer, tmp_path), tmp_path)
     assert (both.final, both.curves["loss"].points) == ({"acc": 0.9}, ((10, 2), (100, 1)))
+
+    (tmp_path / "out/checkpoint-100/trainer_state.json").write_text("{")
+    alone = read_metrics(metrics_files(trainer, tmp_path), tmp_path)
+    assert alone.final == {"acc": 0.9} and "no curves from trainer_state.json" in alone.warnings[0]
 
 
 @pytest.mark.parametrize("named", ["../other.json", "link.json", "../*.json"])

@@ -7,8 +7,9 @@ from sweepflow.importers import fob_slurm
 from sweepflow.importers.emit import Code
 from sweepflow.importers.fob_engine import Engine
 from sweepflow.importers.fob_grid import Grid, grids, named
-from sweepflow.importers.reading import Reading, Request, about, expression
-from sweepflow.spec.problems import Mistake, closest
+from sweepflow.importers.reading import Reading, Request, about, expression, field_of
+from sweepflow.spec import convert
+from sweepflow.spec.problems import Mistake
 from sweepflow.spec.values import Map, as_text
 
 _SECTIONS = ("task", "optimizer", "engine", "evaluation")
@@ -50,13 +51,10 @@ def experiment(request: Request, reading: Reading) -> dict[str, Any]:
 
 
 def _check_sections(top: Map, reading: Reading) -> None:
+    reading.note_others(top, _SECTIONS)
     if not any(key in top for key in _SECTIONS[:3]):
         message = "this is no FOB experiment: it has no 'task', 'optimizer' or 'engine'"
         raise Mistake(message, "check the file, and --from", top.place)
-    for key in top:
-        if key not in _SECTIONS and (meant := closest(as_text(key), _SECTIONS)):
-            raise Mistake(f"unknown key '{as_text(key)}'", f"did you mean '{meant}'?", top.places[key])
-    reading.note_others(top, _SECTIONS)
 
 
 def _choices(top: Map, key: str, reading: Reading) -> list[Grid]:
@@ -67,7 +65,7 @@ def _choices(top: Map, key: str, reading: Reading) -> list[Grid]:
         entries = named(top[key])
         if not entries or any(not all(isinstance(name, str) for name in _names(entry)) for entry in entries):
             raise Mistake(f"each {key} needs a name", f"write {key}: NAME, or a mapping with a 'name'")
-        return grids(entries)
+        return grids(entries, reading)
 
 
 def _names(grid: Grid) -> list[Any]:
@@ -103,7 +101,9 @@ def _defaults(request: Request, reading: Reading, engine: Engine) -> dict[str, A
 
 def _plot(top: Map, request: Request, reading: Reading, engine: Engine) -> dict[str, Any]:
     """FOB finds the results itself, from the original file, in the `output_dir` that the runs keep."""
-    if not engine.fixed.get("plot", True):
+    with about(top, "engine"):
+        wanted = "plot" not in engine.fixed or field_of(engine.fixed, "plot", convert.boolean)
+    if not wanted:
         if top.get("evaluation"):
             reading.note("'evaluation' is left out, because 'engine.plot' is false")
         return {}

@@ -4,11 +4,26 @@ from typing import Any
 
 from sweepflow.importers.fob_grid import Grid, grids, split_constants
 from sweepflow.importers.fob_slurm import TIME, is_starting
-from sweepflow.importers.reading import Reading, Request, about, axis, expression, is_name, section
+from sweepflow.importers.reading import (
+    Reading,
+    Request,
+    about,
+    axis,
+    expression,
+    is_name,
+    refuse_slips,
+    section,
+)
 from sweepflow.spec import convert
 from sweepflow.spec.arguments import nested
 from sweepflow.spec.problems import Mistake, suggest
 from sweepflow.spec.values import Map, as_text, is_number
+
+# Those that decide what is imported. FOB itself passes over a key that it does not know.
+_READ = (
+    *("devices", "accelerator", "seed", "plot", "run_scheduler", "slurm_log_dir"),
+    *("sbatch_args", "sbatch_time_factor", "sbatch_script_template", "save_sbatch_scripts"),
+)
 
 
 class Engine:
@@ -16,7 +31,9 @@ class Engine:
         """`taken`: the names that the axes of tasks and optimizers have."""
         self._request, self._reading = request, reading
         with about(top, "engine"):
-            alternatives = [_with_times(grid) for grid in grids(top.get("engine") or {})]
+            for written in convert.flat(top.get("engine")):
+                refuse_slips(written if isinstance(written, dict) else {}, _READ)
+            alternatives = [_checked(grid) for grid in grids(top.get("engine") or {}, reading)]
             if any("" in grid for grid in alternatives):
                 raise Mistake("'engine' must be a mapping, or a list of them", "write engine: {seed: 1}")
         self.fixed, self._grids = split_constants(alternatives)
@@ -79,7 +96,7 @@ class Engine:
             )
         times = {name: each.get(TIME) for name, each in defaults.items()}
         return {
-            "gpus": 0 if self.fixed.get("accelerator") == "cpu" else gpus,
+            "gpus": 0 if as_text(self.fixed.get("accelerator")).lower() == "cpu" else gpus,
             "estimate": self._setting(TIME, times, task, "time", table),
         }
 
@@ -98,7 +115,7 @@ class Engine:
         found: Grid = {}
         for top in (self._reading.file(file) for file in files if file.is_file()):
             with about(top, "engine"):
-                found |= _with_times(grids(section(top, "engine"))[0])
+                found |= _checked(grids(section(top, "engine"), self._reading)[0])
         return found
 
 
@@ -106,8 +123,10 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _with_times(grid: Grid) -> Grid:
-    """To FOB a bare number is seconds, and to `estimate` it would be hours."""
+def _checked(grid: Grid) -> Grid:
+    """To FOB a time that is a bare number is seconds, and to `estimate` it would be hours."""
+    for devices in convert.flat(grid.get("devices")):
+        convert.named("devices", convert.count, devices)
     if grid.get(TIME) is None:
         return grid
     times = [f"{time}s" if is_number(time) else as_text(time) for time in _listed(grid[TIME])]

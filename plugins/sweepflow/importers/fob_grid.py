@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from sweepflow.importers.reading import Reading, about, distinct
 from sweepflow.spec import limits
 from sweepflow.spec.points import identity
 from sweepflow.spec.problems import Mistake
@@ -11,15 +12,32 @@ from sweepflow.spec.values import as_text
 
 # Dotted key -> a value, or a list of them to go through.
 Grid = dict[str, Any]
+_COUNTLESS = 10**18
 
 
-def grids(node: Any, name: str = "") -> list[Grid]:
+def grids(node: Any, reading: Reading, name: str = "") -> list[Grid]:
     """As few grids as cover all the runs. Only a list of mappings needs more than one."""
+    limits.JOBS.check(_runs(node), "the file would give at least")
+    return _grids(node, reading, name)
+
+
+def _runs(node: Any) -> int:
+    if isinstance(node, list):
+        return sum(map(_runs, node)) or 1
+    runs = 1
+    for item in node.values() if isinstance(node, dict) else ():
+        runs = min(runs * _runs(item), _COUNTLESS)
+    return runs
+
+
+def _grids(node: Any, reading: Reading, name: str) -> list[Grid]:
     if isinstance(node, dict) and (node or not name):
-        parts = [
-            grids(item, f"{name}.{as_text(key)}" if name else as_text(key)) for key, item in node.items()
-        ]
-        limits.JOBS.check(math.prod(map(len, parts)), "the file would give at least")
+        parts = []
+        for key, item in node.items():
+            with about(node, key):
+                parts.append(_grids(item, reading, f"{name}.{as_text(key)}" if name else as_text(key)))
+        weight = math.prod(map(len, parts)) * sum(len(part[0]) for part in parts) * limits.VALUE_WEIGHT
+        limits.SIZE.check(weight, "written out, its choices would take at least")
         return [
             {key: item for part in row for key, item in part.items()} for row in itertools.product(*parts)
         ]
@@ -28,14 +46,9 @@ def grids(node: Any, name: str = "") -> list[Grid]:
     if not node:
         raise Mistake(f"'{name}' is an empty list, from which FOB makes no runs", "give it a value")
     if any(isinstance(item, dict | list) for item in node):
-        return _distinct([grid for item in node for grid in grids(item, name)])
-    values = _distinct(node)
+        return distinct([grid for item in node for grid in _grids(item, reading, name)], name, reading)
+    values = distinct(node, name, reading)
     return [{name: values if len(values) > 1 else values[0]}]
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    """FOB passes over repeats."""
-    return list({identity(value): value for value in values}.values())
 
 
 def named(node: Any) -> list[Any]:

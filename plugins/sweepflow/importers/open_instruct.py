@@ -6,7 +6,7 @@ from typing import Any
 
 from sweepflow.importers import beaker
 from sweepflow.importers.emit import Code, literal
-from sweepflow.importers.reading import Reading, Request, about, axis, expression
+from sweepflow.importers.reading import Reading, Request, about, axis, expression, refuse_slips
 from sweepflow.spec import arguments, commandline, convert, overrides
 from sweepflow.spec.problems import Mistake
 from sweepflow.spec.values import Map, Place, as_text, is_bool, scalar
@@ -63,6 +63,7 @@ def experiment(request: Request, reading: Reading) -> dict[str, Any]:
 
 def _require_model(configs: list[Map]) -> None:
     if not any("model_name_or_path" in config for config in configs):
+        refuse_slips(configs[0], ("tasks", "model_name_or_path"))
         message = (
             "this is neither a Beaker spec nor a training config: it has no 'tasks' or 'model_name_or_path'"
         )

@@ -3,17 +3,21 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sweepflow.importers.emit import Code
 from sweepflow.spec import convert
 from sweepflow.spec.document import read_text
+from sweepflow.spec.points import identity
 from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.scope import RESERVED
 from sweepflow.spec.sources import parse_mapping
-from sweepflow.spec.values import Map, Place, as_text, place_of
+from sweepflow.spec.values import Map, Place, as_text, place_of, shown
 
+_MOST_COMPARED = 200
 _CONSTANTS = ("true", "false", "none", "True", "False", "None")
 _NOT_NAMES = RESERVED | {*_CONSTANTS, "not", "and", "or", "if", "else", "in", "is"}
 
@@ -30,28 +34,74 @@ class Request:
     overrides: tuple[str, ...] = ()
 
 
+class _Word(str):
+    """An unquoted yes, no, on or off."""
+
+    place: Place
+
+
 @dataclass
 class Reading:
     problems: Problems
-    notes: list[str] = field(default_factory=list)
+    # Each once, in order.
+    notes: dict[str, None] = field(default_factory=dict)
 
     def file(self, path: Path, *, old_booleans: bool = True) -> Map:
         """These tools read YAML 1.1, where an unquoted `no` is false."""
         text = read_text(path, str(path), Path.read_bytes, Place(str(path), None))
-        return parse_mapping(text, str(path), self.problems, _boolean if old_booleans else None)
+        words: list[_Word] = []
+
+        def on_word(text: str, place: Place) -> _Word:
+            words.append(word := _Word(text))
+            word.place = place
+            return word
+
+        top = parse_mapping(text, str(path), self.problems, on_word if old_booleans else None)
+        if words:
+            self._settle_words(top)
+        return top
+
+    def _settle_words(self, node: Any) -> None:
+        """In a list that has other words, as in [no, epoch], nobody means a boolean."""
+        keys = list(node) if isinstance(node, dict) else range(len(node))
+        among_words = isinstance(node, list) and any(type(item) is str for item in node)
+        for key in keys:
+            if isinstance(item := node[key], dict | list):
+                self._settle_words(item)
+            elif isinstance(item, _Word):
+                node[key] = str(item) if among_words else convert.boolean(item)
+                if not among_words:
+                    meaning = as_text(node[key])
+                    self.note(f"{item.place}: {item} is read as {meaning}; put it in quotes to keep the word")
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        self.notes[text] = None
 
     def note_others(self, mapping: dict[Any, Any], known: Collection[str], prefix: str = "") -> None:
+        refuse_slips(mapping, known)
         for key, value in mapping.items():
             if key not in known and value is not None:
                 self.note(f"'{prefix}{as_text(key)}' has no counterpart, and is left out")
 
 
-def _boolean(word: str, _: Place) -> bool:
-    return convert.boolean(word)
+def refuse_slips(mapping: dict[Any, Any], known: Collection[str]) -> None:
+    """The other tool has more keys than we know, so only one that is very like ours counts as a slip."""
+    lowered = {name.lower(): name for name in known}
+    for key in islice((key for key in mapping if key not in known), _MOST_COMPARED):
+        name = as_text(key)
+        if near := get_close_matches(name[:200].lower(), lowered, n=1, cutoff=0.82):
+            with about(mapping, key):
+                raise Mistake(f"unknown key '{name}'", f"did you mean '{lowered[near[0]]}'?")
+
+
+def distinct(values: list[Any], name: str, reading: Reading) -> list[Any]:
+    """A value that is listed twice would be two jobs in one folder."""
+    found: dict[str, Any] = {}
+    for value in values:
+        if (key := identity(value)) in found:
+            reading.note(f"'{name}' lists {shown(value)} twice, which runs once")
+        found[key] = value
+    return list(found.values())
 
 
 @contextmanager

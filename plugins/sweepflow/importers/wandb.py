@@ -14,19 +14,21 @@ _KNOWN = (
     *("name", "description", "project", "entity"),
 )
 _METHOD = convert.choice("grid", "random", "bayes")
+_GOAL = convert.choice("minimize", "maximize", "min", "max")
 
 
 def experiment(request: Request, reading: Reading) -> dict[str, Any]:
     top = reading.file(request.file)
-    if not section(top, "parameters") or top.get("method") is None:
-        message = "this is no W&B sweep: it needs a 'method' and 'parameters'"
-        raise Mistake(message, "check the file, and --from", top.place)
+    reading.note_others(top, _KNOWN)
+    if not section(top, "parameters"):
+        raise Mistake("this is no W&B sweep: it has no 'parameters'", "check the file, and --from", top.place)
+    if top.get("method") is None:
+        raise Mistake("the sweep names no 'method'", "add method: grid, random or bayes", top.place)
     method = field_of(top, "method", _METHOD)
     if method == "bayes":
         reading.note(
             "Bayesian search has no counterpart: the points are drawn at random from the same ranges"
         )
-    reading.note_others(top, _KNOWN)
     space = Space(method == "grid", reading)
     point = space.point(top["parameters"])
     keys = wandb_command.job_keys(top, reading, space.is_nested)
@@ -65,14 +67,16 @@ def _matrix(top: Map, space: Space, request: Request, reading: Reading) -> dict[
     count = request.count or field_of(top, "run_cap", convert.count)
     if space.is_grid or not space.axes:
         if count and count < space.size:
-            reading.note(f"the limit of {count} runs is left out: a grid always has all of its {space.size}")
+            reading.note(
+                f"the limit of {count} runs is left out: a grid always has all of its {space.size:.0f}"
+            )
         return space.axes
     if not count:
         message = "this search has no end, so it needs a count"
         raise Mistake(message, "add --count N, or 'run_cap' to the sweep", top.places["method"])
     if count > space.size:
-        reading.note(f"there are only {space.size} different points, not {count}, and each runs once")
-    return {"sample": {"count": min(count, space.size), "seed": 0, "axes": space.axes}}
+        reading.note(f"there are only {space.size:.0f} different points, not {count}, and each runs once")
+    return {"sample": {"count": int(min(count, space.size)), "seed": 0, "axes": space.axes}}
 
 
 def _report(top: Map, space: Space, reading: Reading) -> dict[str, Any]:
@@ -82,5 +86,5 @@ def _report(top: Map, space: Space, reading: Reading) -> dict[str, Any]:
     if repeats := [name for name in space.axes if name.replace(".", "_").split("_")[-1] == "seed"]:
         found["repeats"] = repeats
     if metric.get("name"):
-        found["goals"] = {metric["name"]: metric.get("goal") or "minimize"}
+        found["goals"] = {metric["name"]: field_of(metric, "goal", _GOAL) or "minimize"}
     return found

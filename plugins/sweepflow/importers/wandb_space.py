@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweepflow.importers.reading import Reading, about, axis, expression, section
+from sweepflow.importers.reading import Reading, about, axis, distinct, expression, section
 from sweepflow.spec import convert, limits
 from sweepflow.spec.points import identity
 from sweepflow.spec.problems import Mistake, suggest
@@ -26,6 +26,8 @@ class Space:
     # Values that are mappings, which an axis would take apart. Its axis holds their positions.
     tables: dict[str, list[Any]] = field(default_factory=dict)
     is_nested: bool = False
+    # How many different points there are.
+    size: float = 1.0
 
     def point(self, parameters: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
         """Each parameter's value, or the expression that gives it."""
@@ -34,11 +36,6 @@ class Space:
             with about(parameters, key):
                 found[as_text(key)] = self._parameter(prefix + as_text(key), parameters[key])
         return found
-
-    @property
-    def size(self) -> float:
-        """How many different points there are."""
-        return math.prod(map(_size, self.axes.values()))
 
     def _parameter(self, name: str, body: Any) -> Any:
         if not isinstance(body, dict):
@@ -55,28 +52,34 @@ class Space:
         if "values" in given:
             return self._listed(label, given)
         drawn = convert.named(name, _distribution, given)
-        self.axes[label] = convert.named(name, _steps, drawn) if self.is_grid else drawn
+        self._add(label, convert.named(name, _steps, drawn) if self.is_grid else drawn)
         return expression(axis(label))
 
     def _listed(self, name: str, given: dict[str, Any]) -> Any:
         values, weights = given["values"], given.get("probabilities")
         if not isinstance(values, list) or not values:
+            convert.named(name, convert.refuse_decimal_comma, values)
             raise Mistake(f"the 'values' of '{name}' must be a list with something in it", "write [A, B]")
-        if self.is_grid and len(distinct := list({identity(v): v for v in values}.values())) < len(values):
-            self.reading.note(f"'{name}' lists a value twice, which runs once")
-            values = distinct
+        if self.is_grid:
+            values = distinct(values, name, self.reading)
         source = axis(name)
         if any(isinstance(value, dict) for value in values):
             self.tables[name], values = values, list(range(len(values)))
             source = f"vars[{name!r}][{source}]"
         drawn = {"choice": values} | ({"weights": weights} if weights else {})
-        self.axes[name] = values if self.is_grid else drawn
+        self._add(name, values if self.is_grid else drawn)
         return expression(source)
+
+    def _add(self, name: str, values: Any) -> None:
+        self.axes[name] = values
+        self.size *= _size(values)
+        if self.is_grid:
+            limits.JOBS.check(int(self.size), "the grid would have at least")
 
 
 def _distribution(given: dict[str, Any]) -> dict[str, Any]:
-    whole = all(isinstance(given.get(key), int) for key in ("min", "max"))
-    written = convert.text(given.get("distribution", "int_uniform" if whole else "uniform"))
+    whole = all(isinstance(scalar(as_text(given.get(key)).strip()), int) for key in ("min", "max"))
+    written = convert.text(given.get("distribution", "int_uniform" if whole else "uniform")).lower()
     kind = written.removeprefix("q_")
     if kind not in _DISTRIBUTIONS:
         raise Mistake(

@@ -89,13 +89,15 @@ def load(
 
 
 def _source(home: Home, typed: str, variant: str | None) -> Source:
-    """With the `--set` and `--arg` that it was run with, or its results would all count as stale."""
+    """With the `--set`, `--arg` and `--site` that it was run with, or its results would all count as stale."""
     path = Path(typed).expanduser()
     if not path.is_file() and "/" not in typed:
         return find_listing(home, f"{typed}.{variant}" if variant else typed).source
     plain = Source(str(path.resolve()), variant)
     sources = (each.source for each in listings(home) if each.shown)
-    return next((source for source in sources if replace(source, sets=(), args=()) == plain), plain)
+    return next(
+        (source for source in sources if replace(source, sets=(), args=(), site=None) == plain), plain
+    )
 
 
 def _identity(result: Result) -> dict[str, Any]:

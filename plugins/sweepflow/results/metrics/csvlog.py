@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from sweepflow.results.metrics.readings import (
@@ -17,6 +18,8 @@ from sweepflow.results.metrics.readings import (
 
 _DELIMITERS = "\t;|,"
 _NAME_COLUMNS = ("metric", "name", "key", "tag")
+# As a spreadsheet labels its last row. In lower case, `total` may well be a metric.
+_TOTALS = ("Total", "Total:", "TOTAL", "Grand Total")
 # Decimal mark -> a number with its thousands marked.
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,'_\s])\d{3}((?P=mark)\d{3})*(\.\d+)?"),
@@ -39,7 +42,7 @@ def read_csv(text: str, *, growing: bool) -> Readings:
     (number, header), *rest = lines
     if all(number_in(cell) is not None for cell in header if cell):
         raise Unreadable(f"line {number} holds numbers where the names of the columns belong")
-    if twice := [name for name in header if name and header.count(name) > 1]:
+    if twice := [name for name, times in Counter(header).items() if name and times > 1]:
         raise Unreadable(f"line {number} names two columns {twice[0]}")
     return readings_of(_rows(header, [line for line in rest if line[1] != header]))
 
@@ -71,11 +74,14 @@ def _rows(header: list[str], lines: list[_Line]) -> Iterator[Row]:
             raise Unreadable(f"line {number} has {len(cells)} cells, and the header has {len(header)}")
     lowered = [name.lower() for name in header]
     label = next((lowered.index(name) for name in _NAME_COLUMNS if name in lowered), None)
+    value = header[lowered.index("value")] if label is not None and "value" in lowered else None
+    if lines and lines[-1][1][0] in _TOTALS:
+        lines = lines[:-1]
     columns = _columns(header, lines)
     for number, cells in lines:
         row = {name: values[number] for name, values in columns.items() if number in values}
-        if label is not None and "value" in lowered and (name := header[lowered.index("value")]) in row:
-            row[cells[label]] = row.pop(name)
+        if label is not None and value in row:
+            row[cells[label]] = row.pop(value)
         yield row
 
 

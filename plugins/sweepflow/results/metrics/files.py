@@ -3,16 +3,18 @@
 import codecs
 import glob
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from sweepflow.plan import Job
 from sweepflow.results.metrics.csvlog import read_csv
 from sweepflow.results.metrics.jsonlog import read_json
 from sweepflow.results.metrics.readings import Readings, Unreadable
+from sweepflow.spec import limits
+from sweepflow.spec.problems import Mistake
 from sweepflow.store.outputs import is_clutter, step_of
 
 _STATE = "trainer_state.json"
-_LARGEST_MB = 200
 
 
 def metrics_files(job: Job, folder: Path) -> list[Path]:
@@ -28,13 +30,17 @@ def metrics_files(job: Job, folder: Path) -> list[Path]:
 
 
 def read_metrics(files: list[Path], folder: Path, *, growing: bool = False) -> Readings:
-    """A second file only adds curves. `growing` lets the last line be unfinished."""
-    first, *rest = (_read(file, folder, growing) for file in files)
-    curves = {name: curve for each in (*rest, first) for name, curve in each.curves.items()}
-    return Readings(first.final, curves)
+    """A second file only adds curves, if it can be read. `growing` lets the last line be unfinished."""
+    found = _read(files[0], folder, growing)
+    for file in files[1:]:
+        try:
+            found = replace(found, curves={**_read(file, folder, growing).curves, **found.curves})
+        except Unreadable as error:
+            found = replace(found, warnings=(*found.warnings, f"no curves from {error.message}"))
+    return found
 
 
-def is_inside(path: Path, folder: Path) -> bool:
+def _is_inside(path: Path, folder: Path) -> bool:
     return path.resolve().is_relative_to(folder.resolve())
 
 
@@ -54,22 +60,21 @@ def _trainer_state(run: Path) -> Path | None:
 
 def _read(file: Path, folder: Path, growing: bool) -> Readings:
     try:
-        if not is_inside(file, folder):
+        if not _is_inside(file, folder):
             raise Unreadable("it lies outside the job's folder")
         text = _text(file)
         is_json = text.lstrip().startswith(("{", "[")) or file.suffix.lower() in (".json", ".jsonl")
         return (read_json if is_json else read_csv)(text, growing=growing)
     except Unreadable as error:
         raise Unreadable(f"{file.name}: {error.message}") from None
-    except RecursionError:
-        raise Unreadable(f"{file.name}: it is nested too deeply") from None
+    except Mistake as mistake:
+        raise Unreadable(f"{file.name}: {mistake.message}; {mistake.fix}") from None
     except OSError as error:
         raise Unreadable(f"{file.name}: {error.strerror}") from None
 
 
 def _text(file: Path) -> str:
-    if file.stat().st_size > _LARGEST_MB * 10**6:
-        raise Unreadable(f"it is larger than {_LARGEST_MB} MB")
+    limits.SIZE.check(file.stat().st_size, "it has")
     data = file.read_bytes()
     try:
         text = data.decode(json.detect_encoding(data))

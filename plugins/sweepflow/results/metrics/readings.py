@@ -10,7 +10,7 @@ from sweepflow.errors import SweepflowError
 # Columns that say when a row was written, the best x axis first.
 _STEPS = ("step", "global_step", "_step", "steps", "iteration", "iter", "round", "epoch")
 _BOOKKEEPING = frozenset((*_STEPS, "", "time", "timestamp", "_timestamp", "_runtime", "wall_time"))
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?((\d++\.?\d*+|\.\d++)(e[+-]?\d++)?|nan|inf(inity)?)", re.IGNORECASE)
 _NO_VALUE = ("", "-", "–", "—", "na", "n/a", "#n/a", "null", "none", "<na>")
 
 Row = Mapping[str, float]
@@ -31,14 +31,17 @@ class Curve:
 class Readings:
     final: Mapping[str, float] = field(default_factory=dict)
     curves: Mapping[str, Curve] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
 
 def readings_of(rows: Iterable[Row]) -> Readings:
     """A metric ends on its value at the highest step. A resumed job logs a step twice: the later counts."""
-    rows = [row for row in rows if row]
-    names = dict.fromkeys(name for row in rows for name in row)
-    steps = [name for step in _STEPS for name in names if name.lower() == step]
-    curves = {name: _curve(name, rows, steps) for name in names if name.lower() not in _BOOKKEEPING}
+    having: dict[str, list[Row]] = {}
+    for row in rows:
+        for name in row:
+            having.setdefault(name, []).append(row)
+    steps = [name for step in _STEPS for name in having if name.lower() == step]
+    curves = {name: _curve(name, own, steps) for name, own in having.items() if not is_bookkeeping(name)}
     return Readings(
         {name: curve.points[-1][1] for name, curve in curves.items()},
         {name: curve for name, curve in curves.items() if len(curve.points) > 1},
@@ -46,7 +49,6 @@ def readings_of(rows: Iterable[Row]) -> Readings:
 
 
 def _curve(name: str, rows: list[Row], steps: list[str]) -> Curve:
-    rows = [row for row in rows if name in row]
     for step in steps:
         if all(math.isfinite(row.get(step, math.nan)) for row in rows):
             return Curve(step, tuple(sorted({row[step]: row[name] for row in rows}.items())))

@@ -103,5 +103,8 @@ def _notes(table: Table) -> Iterator[str]:
     for name in table.metrics:
         if odd := [job for row in table.rows if name in row.metrics for job in row.metrics[name].not_finite]:
             yield f"{name} is NaN or infinite in {some(odd, 8)}, so it has no mean there."
+    warned = [each for row in table.rows for each in row.results if each.readings.warnings]
+    if warned:
+        yield f"In the metrics of {some([each.job.id for each in warned])}: {warned[0].readings.warnings[0]}."
     if table.metrics and not table.goals and len(table.rows) > 1:
         yield f"To mark the best row of {table.name}, give a goal: --metric {table.metrics[0]}:max"
