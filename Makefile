@@ -4,7 +4,7 @@ UV := $(BIN)/uv
 # Packages newer than this day are left out when the pins are made again.
 PINS_AS_OF := 2026-09-20
 
-.PHONY: install install-cluster install-finetune demo demo-finetune up down test lint bench pins
+.PHONY: install install-cluster install-finetune demo demo-finetune up down test lint wheel bench pins
 
 install: .venv/.installed
 
@@ -57,6 +57,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pins go with it, since a wheel can only name ranges.
+wheel: install
+	$(UV) build --quiet --wheel --python $(BIN)/python
+	cp requirements-cluster.txt dist/constraints.txt
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

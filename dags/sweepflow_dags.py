@@ -1,5 +1,1 @@
-"""One Airflow DAG for each experiment and variant in $SWEEPFLOW_EXPERIMENTS."""
-
-from sweepflow.airflow.factory import load_dags
-
-globals().update(load_dags())
+../plugins/sweepflow/airflow/dags/sweepflow_dags.py

@@ -7,14 +7,25 @@ from typing import Annotated
 import typer
 
 from sweepflow import __version__
-from sweepflow.cli import controls, forecasting, planning, running, services, watching
+from sweepflow.cli import (
+    controls,
+    deploying,
+    forecasting,
+    planning,
+    running,
+    services,
+    submitting,
+    watching,
+    working,
+)
 from sweepflow.errors import ServiceError, SweepflowError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for _module in (planning, forecasting, running, watching, controls, services):
+for _module in (planning, forecasting, running, submitting, watching, controls, services, working, deploying):
     for _command in _module.COMMANDS:
         app.command(_command.__name__.rstrip("_"))(_command)
+app.command(hidden=True)(deploying.compose)
 
 
 @app.callback(invoke_without_command=True)

@@ -6,22 +6,31 @@ from typing import Annotated
 from typer import Option
 
 from sweepflow.cli.output import aside, say
+from sweepflow.errors import UsageError
 from sweepflow.store.home import Home
 from sweepflow.words import count, some
 
 
 def up(
     port: Annotated[int | None, Option(min=1, max=65535, help="Default: a free one, then kept.")] = None,
+    host: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="This machine's, for workers on other nodes. Default: loopback."),
+    ] = None,
 ) -> None:
-    """Start Airflow in the background, with its web UI on loopback."""
+    """Start Airflow in the background, and print its web UI's address and login."""
     from sweepflow.catalog.listing import listings
     from sweepflow.embedded.rest import Api
     from sweepflow.embedded.services import Services
     from sweepflow.gpus.machine import find_machine
 
+    if host == "0.0.0.0":
+        raise UsageError(
+            "other nodes cannot reach 0.0.0.0", "give --host an address that `hostname -I` lists"
+        )
     services = Services(Home.current())
     with services.exclusively():
-        settings = services.start(say, port)
+        settings = services.start(say, port, host)
         services.keep_up()
     shown = [listing.name for listing in listings(services.home) if listing.shown]
     for name in shown:

@@ -45,6 +45,7 @@ def launch(home: Home, compiled: Compiled, request: Request, say: Say) -> str:
     services, plan = Services(home), compiled.plan
     experiment = Experiment(home, plan.name)
     with services.exclusively():
+        services.refuse_strangers()
         going = _going(experiment, compiled, request)
         if going is None:
             _choose(home, compiled, say)

@@ -12,6 +12,7 @@ import shutil
 import socket
 import sys
 from dataclasses import dataclass, field, replace
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -26,11 +27,6 @@ from sweepflow.store.home import Home
 HOST, USER = "127.0.0.1", "admin"
 # Below the range from which Linux takes the ports of outgoing connections.
 _PORTS = range(20_000, 30_000)
-_LOADERS = {
-    "sweepflow_dags.py": "from sweepflow.airflow.factory import load_dags\n\nglobals().update(load_dags())\n",
-    "sweepflow_errors.py": "# Broken experiments get no DAG, and show here.\n"
-    "from sweepflow.airflow.factory import raise_for_broken_files\n\nraise_for_broken_files()\n",
-}
 
 
 @dataclass(frozen=True)
@@ -49,13 +45,17 @@ class Settings:
     host: str = HOST
     # Celery's, for workers on several nodes.
     broker: str = ""
+    # Where a browser finds the API server, if not at `url`.
+    public_url: str = ""
+    # Whether Compose runs the services, each in a container.
+    compose: bool = False
 
     @property
     def url(self) -> str:
         return f"http://{self.host}:{self.port}"
 
     def greeting(self) -> str:
-        return f"Airflow is at {self.url} (user {USER}, password {self.password})"
+        return f"Airflow is at {self.public_url or self.url} (user {USER}, password {self.password})"
 
     def exports(self, home: Home) -> dict[str, str]:
         return {
@@ -72,7 +72,15 @@ def stored_settings(home: Home) -> Settings | None:
     return read_record(home.airflow / "sweepflow.json", Settings)
 
 
-def configure(home: Home, port: int | None = None) -> Settings:
+def dag_files() -> dict[str, str]:
+    """Name -> text, of the files that any Airflow needs in its DAG folder."""
+    folder = files("sweepflow") / "airflow" / "dags"
+    return {name: (folder / name).read_text() for name in ("sweepflow_dags.py", "sweepflow_errors.py")}
+
+
+def configure(
+    home: Home, port: int | None = None, host: str | None = None, *, compose: bool = False
+) -> Settings:
     """Write the home's files for this shell's settings. The login, keys and port stay as they were."""
     old = stored_settings(home) or Settings(
         port=0,
@@ -83,15 +91,18 @@ def configure(home: Home, port: int | None = None) -> Settings:
     folders = tuple(map(str, experiment_folders()))
     # A run that is going keeps its GPUs and its experiments, even if this shell does not name them.
     kept = stored_settings(home) if active_runs(home) else None
+    host = host or os.environ.get("AIRFLOW__API__HOST") or (kept.host if kept else HOST)
     settings = replace(
         old,
-        port=port or (old.port if old.port and is_free(old.port) else _free_port()),
+        port=port if port and compose else _port_on(host, port, old.port),
         database=os.environ.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN") or old.database,
         gpus=kept.gpus if kept and not os.environ.get("SWEEPFLOW_GPUS") else gpu_setting(),
         folders=kept.folders if kept and not os.environ.get("SWEEPFLOW_EXPERIMENTS") else folders,
         dispatcher=dispatcher_is_on(),
-        host=os.environ.get("AIRFLOW__API__HOST") or (kept.host if kept else HOST),
+        host=host,
         broker=os.environ.get("AIRFLOW__CELERY__BROKER_URL") or old.broker,
+        public_url=os.environ.get("AIRFLOW__API__BASE_URL", ""),
+        compose=compose,
     )
     if settings.gpus == WORKERS:
         _check_for_workers(settings)
@@ -100,7 +111,7 @@ def configure(home: Home, port: int | None = None) -> Settings:
     write_record(home.airflow / "sweepflow.json", settings, mode=0o600)
     write_text(home.airflow / "airflow.cfg", config, mode=0o600)
     write_text(home.airflow / "passwords.json", json.dumps({USER: settings.password}), mode=0o600)
-    for name, text in _LOADERS.items():
+    for name, text in dag_files().items():
         write_text(home.loaders / name, text)
     for program in ("airflow", "sweepflow"):
         shim = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m {program} "$@"\n'
@@ -129,18 +140,25 @@ def shims(home: Home) -> Path:
     return home.root / "bin"
 
 
-def is_free(port: int) -> bool:
+def _port_on(host: str, asked: int | None, usual: int) -> int:
+    if not _is_free(host, 0):
+        raise UsageError(
+            f"{host} is not an IPv4 address of this machine", "give `up --host` one that `hostname -I` lists"
+        )
+    if asked and not _is_free(host, asked):
+        raise UsageError(f"port {asked} is in use", "choose another, or leave --port out")
+    ports = (asked, usual, *random.SystemRandom().sample(_PORTS, len(_PORTS)))
+    return next(port for port in ports if port and _is_free(host, port))
+
+
+def _is_free(host: str, port: int) -> bool:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind((HOST, port))
-        except OSError:
+            probe.bind((host, port))
+        except (OSError, TypeError):
             return False
     return True
-
-
-def _free_port() -> int:
-    return next(filter(is_free, random.SystemRandom().sample(_PORTS, len(_PORTS))))
 
 
 def _config(home: Home, settings: Settings, machine: Machine) -> str:
@@ -162,7 +180,7 @@ def _config(home: Home, settings: Settings, machine: Machine) -> str:
         "api": {
             "host": settings.host,
             "port": settings.port,
-            "base_url": settings.url,
+            "base_url": settings.public_url or settings.url,
             "workers": 1,
             "secret_key": settings.jwt_secret,
         },

@@ -1,0 +1,79 @@
+"""What the containers of docker-compose.yaml run."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from sweepflow.airflow.pools import pools_for
+from sweepflow.embedded.services import SERVICES, Services
+from sweepflow.embedded.settings import configure, stored_settings
+from sweepflow.embedded.tenancy import container_lock, pid_file, served_by_own, tenant_of
+from sweepflow.errors import ServiceError, UsageError
+from sweepflow.gpus.machine import find_machine
+from sweepflow.guard.verdict import interrupt, is_here
+from sweepflow.store.activity import running_jobs
+from sweepflow.store.files import locked, write_text
+from sweepflow.store.grants import Desk
+from sweepflow.store.home import Home
+from sweepflow.words import count, some
+
+Say = Callable[[str], None]
+_LOOK_SECONDS = 0.2
+_RESTART_PAUSE = 2.0
+
+
+def initialise(home: Home, say: Say) -> None:
+    """The configuration, the login, the database's tables and the pools. It runs at every `up`."""
+    if tenant_of(home) == "own":
+        raise served_by_own(home)
+    if pid_file(home, "scheduler").exists():
+        raise UsageError(f"the embedded Airflow serves {home.root}", "`sweepflow down` on that home first")
+    settings = configure(home, int(os.environ["AIRFLOW__API__PORT"]), compose=True)
+    # The home lies in the project, and holds its passwords.
+    write_text(home.root / ".gitignore", "*\n")
+    pools, file = pools_for(find_machine(settings.gpus), ()), home.airflow / "pools.json"
+    write_text(
+        file, json.dumps({name: {"slots": n, "description": text} for name, (n, text) in pools.items()})
+    )
+    for arguments in (("db", "migrate"), ("pools", "import", str(file))):
+        if Services(home).airflow("migrate", arguments, settings).wait():
+            raise ServiceError(f"`airflow {' '.join(arguments)}` failed; its output is above")
+    say("Ready. `docker compose exec scheduler sweepflow up` prints the web UI's address and login.")
+
+
+def serve(home: Home, name: str, say: Say) -> None:
+    """Until SIGTERM. One that dies is started again in place: the container's end would kill its jobs."""
+    settings, services, stops = stored_settings(home), Services(home), list[int]()
+    if settings is None or not settings.compose:
+        raise UsageError(f"Compose has not prepared {home.root}", "`docker compose up -d` runs its init step")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: stops.append(number))
+    with locked(container_lock(home, name)):
+        while not stops:
+            process = services.airflow(name, SERVICES[name], settings)
+            _watch(process, stops)
+            services.end(name)
+            status = process.wait()
+            if not stops:
+                say(f"Airflow's {name} ended with status {status}, and is started again")
+                time.sleep(_RESTART_PAUSE)
+        if name == "scheduler":
+            Desk(home).stop_beating()
+            _stop_jobs(home, say)
+
+
+def _watch(process: subprocess.Popen[bytes], stops: list[int]) -> None:
+    while not stops and process.poll() is None:
+        time.sleep(_LOOK_SECONDS)
+
+
+def _stop_jobs(home: Home, say: Say) -> None:
+    """Those of this container. One on a worker or a cluster goes on."""
+    while folders := [folder for folder in running_jobs(home) if is_here(folder.record().attempts[-1])]:
+        say(
+            f"Stopping {count(len(folders), 'job')} ({some([each.job for each in folders])}), to resume later"
+        )
+        interrupt(folders)

@@ -1,0 +1,152 @@
+"""Checking a set-up: the home, the GPUs and the experiments here, then whichever Airflow serves them."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sweepflow.campaign.fit import refuse_misfits
+from sweepflow.campaign.queue import disk_trouble
+from sweepflow.catalog.listing import experiment_folders, listings
+from sweepflow.catalog.plans import compile_plan
+from sweepflow.deploy.findings import Finding
+from sweepflow.deploy.inspection import inspect_airflow
+from sweepflow.embedded.services import Services
+from sweepflow.embedded.settings import stored_settings
+from sweepflow.embedded.tenancy import tenant_of
+from sweepflow.errors import SpecError, SweepflowError, UsageError
+from sweepflow.gpus.leases import Leases
+from sweepflow.gpus.machine import Machine, find_machine, together
+from sweepflow.gpus.nodes import Roster
+from sweepflow.plan import Plan, Source
+from sweepflow.spec import experiment_files
+from sweepflow.store.home import Home
+from sweepflow.store.records import Request
+from sweepflow.words import size, some
+
+_SLURM_PROGRAMS = ("sbatch", "squeue", "scancel", "scontrol")
+
+
+def examine(home: Home) -> Iterator[Finding]:
+    """Changes nothing in the home."""
+    try:
+        yield from _examine(home)
+    except SweepflowError as error:
+        yield Finding("set-up", "wrong", error.message, error.fix)
+    except OSError as error:
+        yield Finding("set-up", "wrong", f"{error.filename}: {error.strerror}", "check its owner and mode")
+
+
+def _examine(home: Home) -> Iterator[Finding]:
+    yield _home(home)
+    # What a running Airflow was started with counts, whatever this shell says.
+    running = stored_settings(home) if tenant_of(home) != "own" and Services(home).alive() else None
+    folders = list(map(Path, running.folders)) if running else experiment_folders()
+    plans, broken = _plans(home, folders)
+    yield _disk(home, plans)
+    yield from broken
+    yield _experiments(plans, folders)
+    yield from _slurm(plans)
+    try:
+        machine = find_machine(running.gpus if running else None)
+    except UsageError as error:
+        yield Finding("GPUs", "wrong", error.message, error.fix)
+        return
+    yield from _gpus(home, machine, [plan for plan in plans if plan.backend == "local"])
+    if machine.kind == "workers":
+        yield _workers(home)
+        # The pools follow the nodes that are there.
+        machine = together(Roster(home).present())
+    yield from inspect_airflow(home, machine)
+
+
+def _home(home: Home) -> Finding:
+    """One that is not there yet is made in the nearest that is."""
+    nearest = next(path for path in (home.root, *home.root.parents) if path.exists())
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return Finding("home", "ok", str(home.root))
+    fix = "set SWEEPFLOW_HOME to a folder of your own"
+    return Finding("home", "wrong", f"{nearest} is not a folder that you can write in", fix)
+
+
+def _plans(home: Home, folders: Sequence[Path]) -> tuple[list[Plan], list[Finding]]:
+    found = (Source(str(path)) for folder in folders for path in experiment_files(folder))
+    chosen = (listing.source for listing in listings(home) if listing.shown and listing.chosen)
+    plans, errors, bases = [], {}, set[str]()
+    for source in dict.fromkeys((*found, *chosen)):
+        files: dict[str, str] = {}
+        try:
+            plans.append(compile_plan(home, source, files))
+            bases |= files.keys() - {source.path}
+        except SpecError as error:
+            errors[source.path] = error.problems[0]
+    # A file that others extend need not be an experiment itself.
+    return plans, [
+        Finding("experiments", "wrong", str(problem).partition("\n")[0], f"sweepflow check {path}")
+        for path, problem in errors.items()
+        if path not in bases
+    ]
+
+
+def _experiments(plans: Sequence[Plan], folders: Sequence[Path]) -> Finding:
+    if plans:
+        return Finding("experiments", "ok", some(sorted({plan.name for plan in plans}), 12))
+    fix = "set SWEEPFLOW_EXPERIMENTS to your folder of them, or start one with `sweepflow init`"
+    return Finding("experiments", "note", f"none in {', '.join(map(str, folders))}", fix)
+
+
+def _disk(home: Home, plans: Sequence[Plan]) -> Finding:
+    least = max((plan.min_free_bytes for plan in plans), default=Plan.min_free_bytes)
+    if trouble := disk_trouble(home, least):
+        return Finding("disk", "wrong", trouble, "free some space; `sweepflow gc` lists what is kept aside")
+    return Finding("disk", "ok", f"{size(home.free_bytes())} free")
+
+
+def _slurm(plans: Sequence[Plan]) -> Iterator[Finding]:
+    names = [plan.name for plan in plans if plan.backend == "slurm"]
+    missing = [program for program in _SLURM_PROGRAMS if not shutil.which(program)]
+    if names and missing:
+        message = f"`backend: slurm` is in {some(names)}, and the PATH has no {', '.join(missing)}"
+        yield Finding(
+            "Slurm", "wrong", message, "run Airflow on a node that can submit, such as a login node"
+        )
+    elif names:
+        yield Finding("Slurm", "ok", f"{shutil.which('sbatch')}, for {some(names)}")
+
+
+def _gpus(home: Home, machine: Machine, plans: Sequence[Plan]) -> Iterator[Finding]:
+    if machine.kind == "fallback":
+        yield Finding(
+            "GPUs", "note", machine.describe(), "if there are some, see that `nvidia-smi` works here"
+        )
+    else:
+        yield Finding("GPUs", "ok", machine.describe())
+    if machine.kind == "real":
+        yield _leases(home, machine)
+    for plan in plans:
+        try:
+            refuse_misfits(plan, machine, plan.by_id, Request())
+        except UsageError as error:
+            yield Finding("GPUs", "note", error.message, error.fix)
+
+
+def _leases(home: Home, machine: Machine) -> Finding:
+    try:
+        taken = Leases(home, machine).unavailable(machine.indices)
+    except OSError as error:
+        fix = "the folder of leases is everybody's: have its owner run `chmod 1777` on it"
+        return Finding("leases", "wrong", f"{error.filename}: {error.strerror}", fix)
+    return Finding(
+        "leases", "ok", "; ".join(f"GPU {n} is {why}" for n, why in taken.items()) or "all are free"
+    )
+
+
+def _workers(home: Home) -> Finding:
+    known, present = (
+        [node.name for node in nodes] for nodes in (Roster(home).known(), Roster(home).present())
+    )
+    if not present:
+        return Finding("workers", "wrong", "none is running", "run `sweepflow worker` on each node")
+    if away := [name for name in known if name not in present]:
+        return Finding("workers", "note", f"away: {some(away, 12)}", "run `sweepflow worker` there")
+    return Finding("workers", "ok", some(present, 12))

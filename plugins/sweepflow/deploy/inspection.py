@@ -1,0 +1,172 @@
+"""`doctor`'s checks of an Airflow: its plugin, DAG files, settings, pools and services."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import httpx
+
+from sweepflow.airflow.pools import pools_for
+from sweepflow.airflow.survey import Survey
+from sweepflow.catalog.listing import Listing, listings
+from sweepflow.codec import decode
+from sweepflow.deploy import tuning
+from sweepflow.deploy.findings import Finding
+from sweepflow.embedded.services import SERVICES, Services
+from sweepflow.embedded.settings import dag_files, stored_settings
+from sweepflow.embedded.tenancy import Tenant, tenant_of
+from sweepflow.errors import ServiceError
+from sweepflow.gpus.machine import Machine
+from sweepflow.store.activity import active_runs
+from sweepflow.store.grants import Desk
+from sweepflow.store.home import Home
+from sweepflow.words import count, some
+
+_DAGS_FOLDER, _TASK_API, _BASE_URL = "core.dags_folder", "core.execution_api_server_url", "api.base_url"
+_SURVEY_SECONDS, _API_SECONDS = 120, 60
+_TO_START: Mapping[Tenant, str] = {
+    "embedded": "sweepflow up",
+    "compose": "docker compose up -d",
+    "own": "airflow {}",
+}
+
+
+def inspect_airflow(home: Home, machine: Machine) -> Iterator[Finding]:
+    settings, tenant, services = stored_settings(home), tenant_of(home), Services(home)
+    if tenant == "own" or (settings is None and {"AIRFLOW_HOME", "AIRFLOW_CONFIG"} & os.environ.keys()):
+        yield from _inspect_own(home, machine)
+    elif settings and (alive := services.alive()):
+        services.refuse_strangers()
+        yield Finding("Airflow", "ok", f"{tenant}, at {settings.public_url or settings.url}")
+        survey = _survey(settings.exports(home))
+        yield from _inspect(home, survey, tenant, alive, machine)
+    elif going := [experiment.name for experiment, _ in active_runs(home)]:
+        yield Finding("Airflow", "wrong", f"it is down, and {some(going)} has not ended", _TO_START[tenant])
+    elif tenant == "compose":
+        yield Finding("Airflow", "wrong", "Compose's services are down", _TO_START[tenant])
+    else:
+        yield Finding("Airflow", "ok", "down until `run` or `up`; to check one of your own, set AIRFLOW_HOME")
+
+
+def _inspect_own(home: Home, machine: Machine) -> Iterator[Finding]:
+    # Importing Airflow would make this folder.
+    folder = Path(os.environ.get("AIRFLOW_HOME") or "~/airflow").expanduser()
+    if not folder.is_dir():
+        yield Finding(
+            "Airflow", "wrong", f"there is no {folder}", "set AIRFLOW_HOME as your scheduler has it"
+        )
+        return
+    yield Finding("Airflow", "ok", f"your own, in {folder}")
+    survey = _survey({})
+    yield from _inspect(home, survey, "own", (*survey.beating, "api-server"), machine)
+
+
+def _survey(exports: Mapping[str, str]) -> Survey:
+    names = (_DAGS_FOLDER, _TASK_API, _BASE_URL, *tuning.NAMES)
+    command = [sys.executable, "-P", "-m", "sweepflow.airflow.surveyor", *names]
+    try:
+        done = subprocess.run(
+            command, env={**os.environ, **exports}, capture_output=True, text=True, timeout=_SURVEY_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise ServiceError("Airflow's database does not answer", "try `airflow db check`") from None
+    if done.returncode:
+        why = done.stderr.strip().rpartition("\n")[2]
+        raise ServiceError(f"Airflow does not load: {why}", "`airflow version` shows the whole error")
+    return decode(Survey, json.loads(done.stdout.splitlines()[-1]))
+
+
+def _inspect(
+    home: Home, survey: Survey, tenant: Tenant, alive: Sequence[str], machine: Machine
+) -> Iterator[Finding]:
+    shown = [listing for listing in listings(home) if listing.shown]
+    yield _plugin(survey)
+    yield from _dag_files(survey)
+    yield from tuning.judge(survey.settings, machine)
+    if survey.database_error:
+        fix = "see that it is up, and run `airflow db migrate`"
+        yield Finding("database", "wrong", f"it cannot be read: {survey.database_error}", fix)
+        return
+    if dead := [name for name in SERVICES if name not in alive]:
+        fix = "; ".join(dict.fromkeys(_TO_START[tenant].format(name) for name in dead))
+        yield Finding("services", "wrong", f"not running: {', '.join(dead)}", fix)
+        return
+    yield _api(survey)
+    yield _dispatcher(home, tenant)
+    yield from _pools(home, survey, shown, machine)
+    yield from _dags(survey, shown)
+
+
+def _plugin(survey: Survey) -> Finding:
+    if survey.has_plugin:
+        return Finding("plugin", "ok", "loaded")
+    fix = "install sweepflow with pip beside Airflow; `airflow plugins` shows any error"
+    return Finding("plugin", "wrong", "Airflow does not load it", fix)
+
+
+def _dag_files(survey: Survey) -> Iterator[Finding]:
+    folder = Path(survey.settings[_DAGS_FOLDER]).expanduser()
+    missing = [name for name in dag_files() if not any(folder.rglob(name))]
+    if missing:
+        fix = f"sweepflow init --dags {shlex.quote(str(folder))}"
+        yield Finding("DAG files", "wrong", f"{folder} has no {' or '.join(missing)}", fix)
+    # The other file's errors are those of experiments, which have a check of their own.
+    errors = [text for file, text in survey.import_errors.items() if file.endswith("sweepflow_dags.py")]
+    for text in errors:
+        why = text.strip().rpartition("\n")[2]
+        yield Finding(
+            "DAG files", "wrong", f"sweepflow_dags.py fails: {why}", "airflow dags list-import-errors"
+        )
+    if not missing and not errors:
+        yield Finding("DAG files", "ok", f"in {folder}")
+
+
+def _api(survey: Survey) -> Finding:
+    """At the address that tasks call, which Airflow derives in this way."""
+    base = survey.settings[_BASE_URL] if "://" in survey.settings[_BASE_URL] else "http://localhost:8080"
+    url = survey.settings[_TASK_API] or f"{base.rstrip('/')}/execution/"
+    try:
+        httpx.get(f"{url.rstrip('/')}/health", timeout=_API_SECONDS, trust_env=False).raise_for_status()
+    except (httpx.HTTPError, httpx.InvalidURL):
+        fix = "start `airflow api-server`, or set AIRFLOW__CORE__EXECUTION_API_SERVER_URL to where it is"
+        return Finding("services", "wrong", f"tasks call {url}, which does not answer", fix)
+    return Finding("services", "ok", ", ".join(SERVICES))
+
+
+def _dispatcher(home: Home, tenant: Tenant) -> Finding:
+    pulse = Desk(home).pulse()
+    if pulse is None:
+        fix = "restart the scheduler" + f" with SWEEPFLOW_HOME={shlex.quote(str(home.root))}" * (
+            tenant == "own"
+        )
+        return Finding("dispatcher", "wrong", "it has no heartbeat in this home, so no job starts", fix)
+    if not pulse.admits:
+        return Finding("dispatcher", "note", "it is switched off", "unset SWEEPFLOW_DISPATCHER, and restart")
+    if pulse.restarts:
+        return Finding(
+            "dispatcher", "note", f"it died {count(pulse.restarts, 'time')}", "see the scheduler's log"
+        )
+    return Finding("dispatcher", "ok", "running")
+
+
+def _pools(home: Home, survey: Survey, shown: Sequence[Listing], machine: Machine) -> Iterator[Finding]:
+    wanted = pools_for(machine, [listing.stored(home).head().plan for listing in shown])
+    wrong = {name: pool for name, pool in wanted.items() if survey.pools.get(name) != pool[0]}
+    for name, (slots, description) in wrong.items():
+        has = f"has {count(survey.pools[name], 'slot')}" if name in survey.pools else "is missing"
+        fix = shlex.join(["airflow", "pools", "set", name, str(slots), description])
+        yield Finding("pools", "wrong", f"{name} {has}, and should have {slots}", fix)
+    if not wrong:
+        yield Finding("pools", "ok", ", ".join(f"{name} {slots}" for name, (slots, _) in wanted.items()))
+
+
+def _dags(survey: Survey, shown: Sequence[Listing]) -> Iterator[Finding]:
+    if unread := [listing.name for listing in shown if listing.name not in survey.dags]:
+        fix = "wait for its next parse; the DAG processor needs the same SWEEPFLOW_HOME"
+        yield Finding("DAGs", "note", f"Airflow does not show {some(unread)}", fix)
+    for name in (listing.name for listing in shown if survey.dags.get(listing.name)):
+        yield Finding("DAGs", "note", f"{name} is paused", f"airflow dags unpause {name}")
