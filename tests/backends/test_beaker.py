@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sweepflow.backends import beaker as backend
 from sweepflow.cli import beaker as command
 from tests.backends.beaker_support import cli_fixture, needs_beaker  # noqa: F401
 
@@ -19,6 +20,7 @@ def service(cli, lab, monkeypatch):
     for name, value in standin.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(command, "_PAUSE_SECONDS", (0.02, 0.05))
+    monkeypatch.setattr(backend, "_REST_SECONDS", 0)
     yield standin
     standin.close()
 
@@ -56,6 +58,15 @@ def test_a_later_call_sends_what_had_to_wait_with_the_results_that_it_reads(stud
     assert (row["n"], row["metrics"]["acc"]["mean"]) == (2, pytest.approx(0.15))
     assert set(study.states().values()) == {"done"} and not study.store.tickets()
     assert "Nothing to send" in study.submit() and service.received == ["prepare", "train-1", "train-2"]
+
+
+def test_one_who_keeps_looking_does_not_keep_asking(study, service, monkeypatch):
+    study.define({"a": {}})
+    study.submit()
+    monkeypatch.setattr(backend, "_REST_SECONDS", 3600)
+    for at_once, lists in ((True, 1), (False, 1), (True, 2)):
+        backend.tend(study.store, at_once=at_once)
+        assert service.calls["ListWorkloads"] == lists
 
 
 def test_a_failed_job_is_sent_again_only_once_its_followers_have_had_their_turn(study, service):

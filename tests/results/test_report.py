@@ -30,6 +30,12 @@ def best(made):
     return [row.labels for row in made.tables[0].rows if row.best]
 
 
+def test_a_table_prints_in_any_locale_and_names_a_suspect_file(lab, sweep):
+    finish(sweep, "train-0.1-1", {"metrics.json": '{"précision": 1, "précision": 1}'})
+    said = lab.cli("report", "sweep", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert "0.8500 ± 0.0866" in said and "train-0.1-1: précision is given twice" in said
+
+
 def test_mean_and_sample_deviation_over_seeds(lab, sweep):
     found = lab.json("report", "sweep")
     assert [(row["axes"], row["n"], row["best"]) for row in found["rows"]] == [

@@ -1,5 +1,7 @@
 """`report`."""
 
+import io
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,6 +49,9 @@ def report(
     made = report_of(Target.named(exp, variant, real=True).board(), choice)
     if html:
         _write_page(made, html.expanduser())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A table has ±, and whatever names a job wrote, in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     if as_json:
         print_json(formats.as_data(made))
     elif as_csv:

@@ -6,7 +6,7 @@ from typing import Any
 from sweepflow.importers import fob_slurm
 from sweepflow.importers.emit import Code
 from sweepflow.importers.fob_engine import Engine
-from sweepflow.importers.fob_grid import Grid, grids, named
+from sweepflow.importers.fob_grid import Grid, check_count, grids, named
 from sweepflow.importers.reading import Reading, Request, about, expression, field_of
 from sweepflow.spec import convert
 from sweepflow.spec.problems import Mistake
@@ -20,6 +20,7 @@ _EXAMPLES = {"task": "mnist", "optimizer": "adamw_baseline"}
 def experiment(request: Request, reading: Reading) -> dict[str, Any]:
     top = reading.file(request.file)
     _check_sections(top, reading)
+    check_count(*(named(top.get(key)) for key in _EXAMPLES), top.get("engine"))
     chosen = {key: _choices(top, key, reading) for key in _EXAMPLES}
     engine = Engine(
         top,

@@ -15,10 +15,15 @@ Grid = dict[str, Any]
 _COUNTLESS = 10**18
 
 
-def grids(node: Any, reading: Reading, name: str = "") -> list[Grid]:
+def grids(node: Any, reading: Reading) -> list[Grid]:
     """As few grids as cover all the runs. Only a list of mappings needs more than one."""
-    limits.JOBS.check(_runs(node), "the file would give at least")
-    return _grids(node, reading, name)
+    check_count(node)
+    return _grids(node, reading, "")
+
+
+def check_count(*sections: Any) -> None:
+    """Before anything is expanded."""
+    limits.JOBS.check(math.prod(map(_runs, sections)), "the file would give at least")
 
 
 def _runs(node: Any) -> int:

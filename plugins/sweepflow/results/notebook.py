@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -89,15 +89,13 @@ def load(
 
 
 def _source(home: Home, typed: str, variant: str | None) -> Source:
-    """With the `--set`, `--arg` and `--site` that it was run with, or its results would all count as stale."""
+    """With the `--set`, `--arg` and `--site` of its run, or its results might all count as stale."""
     path = Path(typed).expanduser()
     if not path.is_file() and "/" not in typed:
         return find_listing(home, f"{typed}.{variant}" if variant else typed).source
     plain = Source(str(path.resolve()), variant)
     sources = (each.source for each in listings(home) if each.shown)
-    return next(
-        (source for source in sources if replace(source, sets=(), args=(), site=None) == plain), plain
-    )
+    return next((each for each in sources if (each.path, each.variant) == (plain.path, variant)), plain)
 
 
 def _identity(result: Result) -> dict[str, Any]:

@@ -3,12 +3,19 @@
 Only `service` imports Beaker's client, which is optional and slow to load.
 """
 
+import math
+import time
+
 from sweepflow.store.experiment import Experiment
 
 __all__ = ["tend"]
 
+_REST_SECONDS = 10.0
+# When this process last asked, so that a screen that redraws each second does not.
+_asked: dict[Experiment, float] = {}
 
-def tend(experiment: Experiment) -> None:
+
+def tend(experiment: Experiment, *, at_once: bool = True) -> None:
     """Bring the records of the jobs that Beaker has up to date, and cancel those that are wanted back.
 
     Raises `ServiceError` where Beaker cannot be reached.
@@ -16,6 +23,7 @@ def tend(experiment: Experiment) -> None:
     from sweepflow.backends.beaker.connecting import connect
     from sweepflow.backends.beaker.tending import look_after
 
-    if any(ticket.cluster == "beaker" for ticket in experiment.tickets().values()):
+    if at_once or time.monotonic() - _asked.get(experiment, -math.inf) >= _REST_SECONDS:
+        _asked[experiment] = time.monotonic()
         with connect() as service:
             look_after(experiment, service)

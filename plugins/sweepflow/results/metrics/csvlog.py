@@ -17,6 +17,8 @@ from sweepflow.results.metrics.readings import (
 )
 
 _DELIMITERS = "\t;|,"
+# How much of a file is tried with each of them.
+_SAMPLE = 100_000
 _NAME_COLUMNS = ("metric", "name", "key", "tag")
 # As a spreadsheet labels its last row. In lower case, `total` may well be a metric.
 _TOTALS = ("Total", "Total:", "TOTAL", "Grand Total")
@@ -25,6 +27,7 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,'_\s])\d{3}((?P=mark)\d{3})*(\.\d+)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.'\s])\d{3}((?P=mark)\d{3})*(,\d+)?"),
 }
+_PLAIN = re.compile(r"-?[0-9]++(\.[0-9]++)?(e[+-]?[0-9]++)?").fullmatch
 
 # A line's number and its cells.
 _Line = tuple[int, list[str]]
@@ -34,7 +37,8 @@ def read_csv(text: str, *, growing: bool) -> Readings:
     if growing:
         text = text.rpartition("\n")[0]
     try:
-        lines = max((_table(text, delimiter) for delimiter in _DELIMITERS), key=_fit)
+        start = text[:_SAMPLE].rpartition("\n")[0] if len(text) > _SAMPLE else text
+        lines = _table(text, max(_DELIMITERS, key=lambda each: _fit(_table(start or text, each))))
     except csv.Error as error:
         raise Unreadable(f"it is not CSV ({error})") from None
     if not lines:
@@ -115,6 +119,8 @@ def _whole(name: str, filled: dict[int, str], numbers: dict[int, float]) -> dict
 
 def _spelled(cells: dict[int, str], decimal: str) -> dict[int, float]:
     """Those of the cells that are numbers to someone with this decimal mark."""
+    if decimal == "." and all(map(_PLAIN, cells.values())):
+        return {line: float(cell) for line, cell in cells.items()}
     found = {}
     for line, cell in cells.items():
         if grouped := _GROUPED[decimal].fullmatch(cell):

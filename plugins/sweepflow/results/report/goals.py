@@ -1,7 +1,7 @@
 """Which way is better for each metric."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 
 from sweepflow.errors import UsageError
@@ -33,7 +33,7 @@ def parse_asked(terms: Iterable[str], known: Collection[str]) -> dict[str, str |
 
 
 def goals_for(
-    metrics: Sequence[str], declared: Mapping[str, str], asked: Mapping[str, str | None]
+    metrics: Collection[str], declared: Mapping[str, str], asked: Mapping[str, str | None]
 ) -> dict[str, str]:
     """The deciding one first: what was asked, then what the file says, then what the names suggest."""
     order = [*asked, *declared, *sorted(metrics, key=_standing)]

@@ -60,7 +60,7 @@ def _table(
     # A script that writes its settings beside its results has not measured them.
     found = dict.fromkeys(each for result in results for each in result.readings.final)
     found = {each: None for each in found if each not in every or each in asked}
-    goals = goals_for(list(found), declared, asked)
+    goals = goals_for(found, declared, asked)
     metrics = tuple(each for each in asked or dict.fromkeys([*list(goals)[:1], *found]) if each in found)
     groups: dict[tuple[str | None, ...], list[Result]] = {}
     for result in results:
