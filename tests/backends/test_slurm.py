@@ -78,7 +78,7 @@ def test_a_cancel_stops_a_running_job_and_takes_a_queued_one_back(lab, slurm):
     study.started("now"), study.started("other")
     study.reaches("later", "waiting", "in Slurm's queue")
     assert "with Slurm already: 3 jobs" in submit(study)
-    assert "submitted to Slurm" in study.run(status=2)
+    assert "submitted to Slurm" in study.run("--only", "now", status=2)
     lab.cli("cancel", "stop", "now", "later")
     slurm.call("scancel", study.store.tickets()["other"].id)
     until(lambda: not study.status().active, study.describe)
@@ -134,7 +134,7 @@ def test_a_refusal_says_what_was_queued_and_the_next_call_sends_the_rest(lab, sl
     assert len({array for (array,) in slurm.jobs("refused", "%F")}) == 2
     study.write(jobs, slurm=CLOSED)
     assert "Sent 1 job" in submit(study)
-    assert slurm.jobs("refused", "%E")[-1][0].count("afterok") == 2
+    assert slurm.jobs("refused", "%E")[-1][0].count("afterok") == 250
 
 
 def test_the_scripts_of_a_dry_run_can_be_sent_by_hand(lab, slurm):

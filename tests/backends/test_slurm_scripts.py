@@ -1,6 +1,5 @@
 """What is sent to Slurm, seen in dry runs on a machine that need not have it."""
 
-import os
 import re
 
 import pytest
@@ -16,7 +15,7 @@ from sweepflow.store.records import Request
 
 @pytest.fixture
 def render(lab, monkeypatch):
-    monkeypatch.setenv("PATH", os.devnull)
+    monkeypatch.setenv("PATH", str(lab.folder))
 
     def scripts(jobs, **top):
         study = lab.study("dry", jobs, **top)
@@ -132,5 +131,7 @@ def test_what_slurm_cannot_wait_for_is_named_and_left_out(lab):
 
 def test_without_slurm_a_real_submission_says_so(lab):
     study = lab.study("nowhere", {"job": {}})
-    assert "login node" in lab.cli("submit", study.file, "--to", "slurm", status=1, env={"PATH": os.devnull})
+    assert "login node" in lab.cli(
+        "submit", study.file, "--to", "slurm", status=1, env={"PATH": str(lab.folder)}
+    )
     assert not study.store.tickets()

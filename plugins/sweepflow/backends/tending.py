@@ -13,4 +13,4 @@ def tend(experiment: Experiment, *, at_once: bool = False) -> None:
     if "beaker" in clusters:
         from sweepflow.backends import beaker
 
-        beaker.tend(experiment)
+        beaker.tend(experiment, at_once=at_once)

@@ -6,6 +6,7 @@ from typing import Any
 
 from sweepflow.errors import UsageError
 from sweepflow.plan import Job, Plan
+from sweepflow.spec.problems import suggest
 from sweepflow.store.records import Request
 
 ONLY, STALE, DONE, REHEARSE, ORDER = "only_jobs", "stale_jobs", "done_jobs", "rehearse", "queue_order"
@@ -31,16 +32,9 @@ class Form:
         return cls(plan, params, axes, values)
 
     def read(self, conf: Mapping[str, Any]) -> Request:
-        if unknown := sorted(conf.keys() - {*_OURS, *self.params, *self.axes}):
-            shapes = unknown[0] in self.plan.params
-            raise UsageError(
-                f"the param {unknown[0]} shapes the DAG" if shapes else f"this DAG has no field {unknown[0]}",
-                "set it in the file, or with `sweepflow run --set`"
-                if shapes
-                else f"the fields are: {', '.join([*self.axes, *self.params, *_OURS])}",
-            )
+        self._refuse_unknown(conf)
         return Request(
-            only=_texts(conf.get(ONLY)),
+            only=tuple(filter(None, map(str.strip, _texts(conf.get(ONLY))))),
             where={axis: _texts(conf[key]) for key, axis in self.axes.items() if _texts(conf.get(key))},
             params={
                 name: conf[key]
@@ -52,6 +46,14 @@ class Form:
             rehearse=float(conf.get(REHEARSE) or 0),
             order=conf.get(ORDER) if conf.get(ORDER) != self.plan.order else None,
         )
+
+    def _refuse_unknown(self, conf: Mapping[str, Any]) -> None:
+        fields = [*self.axes, *self.params, *_OURS]
+        for name in sorted(conf.keys() - set(fields)):
+            if name in self.plan.params:
+                fix = "set it in the file, or with `sweepflow run --set`"
+                raise UsageError(f"the param {name} shapes the DAG", fix)
+            raise UsageError(f"this DAG has no field {name}", suggest(name, fields))
 
     def fill(self, request: Request) -> dict[str, Any]:
         conf = {

@@ -52,7 +52,7 @@ class Target:
     def _machine(self) -> Machine:
         """That of the Airflow which ran it, whatever this shell's settings are."""
         settings = stored_settings(self.home) if self.run and self.run.is_scheduled else None
-        return find_machine(settings.gpus if settings else None)
+        return find_machine(settings.gpus if settings else None, self.home)
 
 
 def catch_up(experiment: Experiment, *, at_once: bool = False) -> None:

@@ -59,12 +59,12 @@ def gpu_setting() -> str:
     return (os.environ.get("SWEEPFLOW_GPUS") or "auto").lower().replace(" ", "")
 
 
-def find_machine(setting: str | None = None) -> Machine:
+def find_machine(setting: str | None = None, home: Home | None = None) -> Machine:
     setting = setting or gpu_setting()
     if match := re.fullmatch(r"virtual:([1-9]\d{0,3})", setting):
         return virtual_machine(int(match[1]))
     if setting == WORKERS:
-        return together(Roster(Home.current()).known())
+        return together(Roster(home or Home.current()).known())
     if setting == "auto":
         found = real_gpus()
         return Machine(found, "real", _cpu_jobs()) if found else virtual_machine(USUAL_COUNT, "fallback")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from sweepflow import __version__
 from sweepflow.errors import SweepflowError
 from sweepflow.gpus.leases import TOKEN_VARIABLE, Lease, Leases
+from sweepflow.gpus.nodes import NODE_VARIABLE
 from sweepflow.guard import causes, launching
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.order import Order
@@ -144,6 +145,7 @@ class Guard:
             "SWEEPFLOW_RESUME": resume,
             "SWEEPFLOW_PYTHON": sys.executable,
             TOKEN_VARIABLE: self.token,
+            **({NODE_VARIABLE: attempt.node} if attempt.node else {}),
         }
         inherited = {"PYTHONUNBUFFERED": "1", **order.inherited, **ours}
         if self._real:

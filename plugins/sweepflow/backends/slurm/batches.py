@@ -54,6 +54,8 @@ class _Kind(NamedTuple):
     resources: Resources
     must_succeed: frozenset[str]
     must_end: frozenset[str]
+    # An array may hold several priorities, with the most urgent first.
+    priority: float | None
 
 
 def batches_of(jobs: Sequence[Job], plan: Plan, away: Mapping[str, str], array_size: int) -> list[Batch]:
@@ -81,7 +83,10 @@ def _by_kind(jobs: Sequence[Job], plan: Plan, unfinished: set[str]) -> dict[_Kin
             resources = replace(resources, minutes=0)
         awaited = unfinished.intersection(upstream(job))
         needed = frozenset(n for n in job.needs if n in awaited and not plan.by_id[n].allow_failure)
-        kinds.setdefault(_Kind(resources, needed, frozenset(awaited - needed)), []).append(job)
+        kind = _Kind(
+            resources, needed, frozenset(awaited - needed), None if resources.in_arrays else job.priority
+        )
+        kinds.setdefault(kind, []).append(job)
     return kinds
 
 
