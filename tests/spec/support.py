@@ -3,6 +3,7 @@
 import errno
 import json
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from textwrap import dedent
 from typing import Any
@@ -28,7 +29,7 @@ def plan_of(
     sets: tuple[str, ...] = (),
     args: tuple[str, ...] = (),
     form: dict[str, Any] | None = None,
-    files: dict[str, str] | None = None,
+    files: Mapping[str, str | bytes] | None = None,
     runs: str = "/home/runs",
     site: str | None = None,
 ) -> Plan:

@@ -4,6 +4,7 @@ from typing import Any
 import pytest
 
 from sweepflow.plan import Gate, Plan
+from sweepflow.spec import ids
 from tests.spec.support import plan_of, refused
 
 PATH = "/my study/plan.json"
@@ -35,6 +36,28 @@ def test_a_flat_plan_has_the_shape_that_plan_prints() -> None:
     assert (c.after, c.gates) == (("b",), (Gate("$D/f", ("a",)),))
 
 
+def test_any_id_is_made_to_fit() -> None:
+    written = ["Adam", "adam", "org/a", "org_a", "../b", "modèle", "語", "x" * 300, "step:1"]
+    *jobs, last = flat(
+        *({"id": name, "command": "x"} for name in written),
+        {"id": "last", "command": "x", "deps": written},
+        reservations=[{"gpus": [0], "jobs": ["Adam"]}],
+    ).jobs
+    assert last.needs == tuple(job.id for job in jobs) and jobs[0].reservation
+    assert all(map(ids.is_valid, last.needs)) and len(set(map(str.lower, last.needs))) == len(written)
+    assert (jobs[1].id, jobs[3].id) == ("adam", "org_a")
+
+
+def test_comments_and_trailing_commas_are_passed_over() -> None:
+    text = """// A plan, "by hand"
+        {"jobs": [ /* two
+        lines, ] */ {"id": "a", "command": "get http://h/*,]", "gpus": GPUS,}, // last
+        ],}"""
+    (job,) = plan_of(text.replace("GPUS", "2"), path=PATH).jobs
+    assert (job.command, job.gpus) == ("get http://h/*,]", 2)
+    refused(text.replace("GPUS", "-1"), "whole number", line=3, path=PATH)
+
+
 def test_name_and_cwd() -> None:
     job = {"id": "a", "script": "a.sh"}
     assert flat(job, path="/p/wide.JSON").name == "wide"
@@ -55,8 +78,7 @@ def test_a_key_of_another_program_is_warned_of_once() -> None:
     [
         ('{"id": "b"}', "'command' or a 'script'"),
         ('{"command": "x"}', "no 'id'"),
-        ('{"id": "A", "command": "x"}', "taken by 'a', on line 2"),
-        ('{"id": "../b", "command": "x"}', "cannot name a task"),
+        ('{"id": "a", "command": "x"}', "taken, on line 2"),
         ('{"id": "b", "command": "x", "gpu": 1}', "did you mean 'gpus'"),
         ('{"id": "b", "command": "x", "gpus": 1, "gpus": 2}', "twice"),
         ('{"id": "b", "command": "x", "est_hours": "1,5"}', "decimal comma"),
@@ -65,7 +87,7 @@ def test_a_key_of_another_program_is_warned_of_once() -> None:
         ('{"id": "b", "command": "x", "deps": ["before:a"]}', "after:ID"),
         ('{"id": "b", "command": "x", "deps": ["b"]}', "b -> b"),
         ('{"id": "b", "command": "x\\u0000"}', "NUL"),
-        ('{"id": "b", "command": "x",}', "not valid JSON"),
+        ('{"id": "b" "command": "x"}', "not valid JSON"),
     ],
 )
 def test_a_mistake_is_located(job: str, words: str) -> None:

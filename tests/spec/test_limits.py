@@ -1,5 +1,10 @@
+from pathlib import Path
+
 import pytest
 
+from sweepflow.errors import SpecError
+from sweepflow.plan import Source
+from sweepflow.spec import load
 from tests.spec.support import entry, jobs_of, plan_of, refused
 
 
@@ -64,6 +69,54 @@ def test_a_plans_dependencies_and_text_are_bounded(monkeypatch: pytest.MonkeyPat
 )
 def test_a_huge_result_is_refused_before_it_is_made(source: str) -> None:
     refused(entry(f"run: |\n  x ${{{{ {source} }}}}"), "limit", line=4)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "range(300) | select('in', range(300)) | list",
+        "range(300)" + " | map('abs')" * 20 + " | list",
+        "range(3000)" + " | sort" * 20,
+        "('a' * 9000) | wordwrap(1)",
+        " + ".join(["len(range(3000))"] * 20),
+    ],
+    ids=range(5),
+)
+def test_an_expression_has_only_so_many_steps(source: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    text = entry(f"matrix: {{n: [1, 2]}}\nrun: |\n  x ${{{{ {source} }}}}")
+    assert len(plan_of(text).jobs) == 2
+    monkeypatch.setenv("SWEEPFLOW_MAX_STEPS", "20000")
+    refused(text, "steps", "SWEEPFLOW_MAX_STEPS", line=5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "setting"),
+    [
+        ("run: x ${{ 'y' * 300000 }}", "SWEEPFLOW_MAX_PLAN_BYTES"),
+        ("run: x, outputs: ${{ 'y' * 300000 }}", "SWEEPFLOW_MAX_PLAN_BYTES"),
+        ("run: x, needs: a", "SWEEPFLOW_MAX_DEPENDENCIES"),
+    ],
+)
+def test_a_plan_far_past_a_limit_is_refused_from_a_few_jobs(keys: str, setting: str) -> None:
+    text = "jobs:\n  a:\n    matrix: {m: '${{ range(1500) }}'}\n    run: x\n"
+    text += "  b:\n    matrix: {n: '${{ range(1500) }}'}\n    " + keys.replace(", ", "\n    ")
+    refused(text, "about", setting, line=5)
+
+
+def test_trying_a_few_jobs_takes_no_param_off_the_form() -> None:
+    keys = "matrix: {n: '${{ range(200) }}'}\ngpus: ${{ width }}\nrun: x ${{ params.a }} ${{ width }}"
+    assert plan_of(entry(keys, "params: {a: 1, b: 1}\nlet: {width: '${{ params.b }}'}")).form_params == ("a",)
+
+
+def test_bases_that_share_a_base_read_it_once() -> None:
+    files = {f"/project/_{i}.yaml": f"extends: [_{i + 1}.yaml, _{i + 1}.yaml]" for i in range(40)}
+    files["/project/_40.yaml"] = "defaults: {gpus: 3}"
+    assert plan_of(entry("", "extends: _0.yaml"), files=files).jobs[0].gpus == 3
+
+
+def test_a_file_with_no_end_is_refused(tmp_path: Path) -> None:
+    with pytest.raises(SpecError, match="SWEEPFLOW_MAX_BYTES"):
+        load(Source("/dev/zero"), tmp_path)
 
 
 def test_lets_that_double_are_stopped() -> None:

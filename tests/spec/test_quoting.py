@@ -78,9 +78,9 @@ def texts(seed: str, count: int) -> list[str]:
 
 
 def command(script: str, value: object) -> str:
-    return job_of(
-        f"run: {json.dumps(script.replace('@', '${{ params.v }}'))}", "params: {v: x}", form={"v": value}
-    ).command
+    """The value goes through a YAML file, and is an axis."""
+    written = json.dumps(value, ensure_ascii=False).replace("${{", "${{ '${{' }}")
+    return job_of(f"matrix: {{v: [{written}]}}\nrun: {json.dumps(script.replace('@', '${{ v }}'))}").command
 
 
 def check(cases: list[tuple[str, str]], folder: Path) -> None:

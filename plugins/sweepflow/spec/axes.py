@@ -127,6 +127,7 @@ def _zipped(value: Any) -> list[Option]:
     if len({len(values) for values in lists.values()}) > 1:
         lengths = ", ".join(f"'{name}' has {len(values)}" for name, values in lists.items())
         raise Mistake(f"the lists under 'zip' differ in length: {lengths}", "make them equally long")
+    limits.JOBS.check(max(map(len, lists.values()), default=0), "the plan would have at least")
     return [
         tuple(single(name, item, i) for name, item in zip(lists, row, strict=True))
         for i, row in enumerate(zip(*lists.values(), strict=True))

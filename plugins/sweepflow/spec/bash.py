@@ -55,7 +55,7 @@ class Scan:
         # Where each pipeline begins, a lone command being one too.
         self.starts: list[int] = []
         self.unclosed = ""
-        self._script = script
+        self.script = script
         self._at = 0
         self._stop = len(script)
         self._around = Slot()
@@ -63,17 +63,17 @@ class Scan:
         self._commands(top=True)
 
     def _peek(self, ahead: int = 0) -> str:
-        return self._script[self._at + ahead] if self._at + ahead < self._stop else ""
+        return self.script[self._at + ahead] if self._at + ahead < self._stop else ""
 
     def _sees(self, text: str) -> bool:
-        return self._script.startswith(text, self._at, self._stop)
+        return self.script.startswith(text, self._at, self._stop)
 
     def _hole(self, quoting: Quoting, touchy: bool = False, one_word: bool = False) -> None:
         self.slots[self._at] = replace(self._around, quoting=quoting, touchy=touchy, one_word=one_word)
         self._at += 1
 
     def _mark(self, start: int, end: int, quoting: Quoting, refusal: tuple[str, str] = ("", "")) -> None:
-        while (start := self._script.find(HOLE, start, end)) >= 0:
+        while (start := self.script.find(HOLE, start, end)) >= 0:
             self.slots[start] = replace(self._around, quoting=quoting, refusal=refusal)
             start += 1
 
@@ -114,12 +114,12 @@ class Scan:
                 self._redirection()
                 word = self._at
             elif char == HOLE:
-                prefix = self._script[word : self._at]
+                prefix = self.script[word : self._at]
                 touchy = testing or self._peek(1) in ("<", ">") or any(mark in prefix for mark in "{[~")
-                assigned = _ASSIGNMENTS.fullmatch(self._script[max(command, self._at - 200) : self._at])
+                assigned = _ASSIGNMENTS.fullmatch(self.script[max(command, self._at - 200) : self._at])
                 self._hole("bare", touchy, bool(assigned))
-            elif found := _WORD.match(self._script, self._at, self._stop):
-                whole = word == self._at and self._script[found.end() : found.end() + 1] in " \t\n;&|()<>"
+            elif found := _WORD.match(self.script, self._at, self._stop):
+                whole = word == self._at and self.script[found.end() : found.end() + 1] in " \t\n;&|()<>"
                 keyword = found[0] if whole and (first or found[0] == "]]") else ""
                 cases = max(0, cases + {"case": 1, "esac": -1}.get(keyword, 0))
                 testing = keyword == "[[" or (testing and keyword != "]]")
@@ -138,7 +138,7 @@ class Scan:
         self.unclosed = self.unclosed or ("$(" if closer else "")
 
     def _comment(self) -> None:
-        end = self._script.find("\n", self._at, self._stop)
+        end = self.script.find("\n", self._at, self._stop)
         end = self._stop if end < 0 else end
         self._mark(self._at, end, "comment")
         self._at = end
@@ -146,7 +146,7 @@ class Scan:
     def _redirection(self) -> None:
         if self._sees("<<<"):
             self._at += 3
-        elif found := _DELIMITER.match(self._script, self._at, self._stop):
+        elif found := _DELIMITER.match(self.script, self._at, self._stop):
             self._mark(self._at, found.end(), "none", ("in a here-document's delimiter", "use a fixed word"))
             delimiter = re.sub(r"""\\(.)|['"]""", r"\1", found[2])
             self._heredocs.append(Heredoc(delimiter, bool(found[1]), delimiter == found[2]))
@@ -163,7 +163,7 @@ class Scan:
         for heredoc in waiting:
             tabs = "\t*" if heredoc.strips_tabs else ""
             last = re.compile(rf"^{tabs}{re.escape(heredoc.delimiter)}$\n?", re.MULTILINE)
-            found = last.search(self._script, self._at, self._stop)
+            found = last.search(self.script, self._at, self._stop)
             around, stop = self._around, self._stop
             self._around, self._stop = replace(around, heredoc=heredoc), found.start() if found else stop
             if heredoc.expands:
@@ -194,7 +194,7 @@ class Scan:
 
     def _until(self, pattern: str, quoting: Quoting, opener: str) -> int:
         start = self._at
-        found = re.compile(pattern, re.DOTALL).match(self._script, start, self._stop)
+        found = re.compile(pattern, re.DOTALL).match(self.script, start, self._stop)
         self._at = found.end() if found else self._stop
         self.unclosed = self.unclosed or ("" if found else opener)
         self._mark(start, self._at, quoting)
@@ -230,11 +230,11 @@ class Scan:
         elif char == "'" and not in_double:
             self._until(r"'(?:[^'\\]|\\.)*+'", "ansi", "$'")
             for escape in re.finditer(
-                r"\\(?:c|[0-7xuU][0-9a-fA-F]{0,7})?\0|\\.", self._script[start : self._at]
+                r"\\(?:c|[0-7xuU][0-9a-fA-F]{0,7})?\0|\\.", self.script[start : self._at]
             ):
                 refusal = ("inside a backslash escape", "close the quotes before it")
                 self._mark(start + escape.start(), start + escape.end(), "none", refusal)
-        elif name := _NAME.match(self._script, self._at, self._stop):
+        elif name := _NAME.match(self.script, self._at, self._stop):
             self._at = name.end()
             if self._peek() == HOLE:
                 self.open_names[self._at] = len(name[0])
@@ -253,7 +253,7 @@ class Scan:
     def _parameter(self, in_double: bool) -> None:
         """`${name:-word}` and its kin. Only the word can hold any text."""
         start = self._at
-        name = _PARAMETER.match(self._script, start + 1, self._stop)
+        name = _PARAMETER.match(self.script, start + 1, self._stop)
         self._at = name.end() if name else start + 1
         self._mark(start, self._at, "plain")
         offset = self._sees(":") and self._peek(1) not in ("-", "=", "+", "?")
@@ -276,7 +276,7 @@ class Scan:
     def _backticks(self, in_double: bool) -> None:
         start = self._until(r"`(?:[^`\\]|\\.)*+`", "plain", "`")
         end = self._at
-        if "\\" in self._script[start:end] or self.unclosed:
+        if "\\" in self.script[start:end] or self.unclosed:
             # Bash takes a level of backslashes off first, so what follows is not what it seems.
             return
         around, stop = self._around, self._stop

@@ -6,22 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from sweepflow.plan import Job, Plan, Source
-from sweepflow.spec import convert, graph, ids, keys, overrides, settings
+from sweepflow.spec import convert, graph, ids, keys, limits, naming, overrides, settings
 from sweepflow.spec.clusters import Cluster, Site
 from sweepflow.spec.document import Read
 from sweepflow.spec.draft import Draft
-from sweepflow.spec.entry import Entries, Entry, checked, compile_layer, compile_lets
+from sweepflow.spec.entry import Entries, Entry, compile_checked, compile_lets
 from sweepflow.spec.explaining import Origin, origins
-from sweepflow.spec.jobs import Finisher
+from sweepflow.spec.jobs import Finisher, size_of
 from sweepflow.spec.links import Linker
-from sweepflow.spec.matrix import Expansion
+from sweepflow.spec.matrix import Expansion, Matrix
 from sweepflow.spec.points import Point
 from sweepflow.spec.problems import Abandoned, Mistake, Problems, TooLarge, suggest
 from sweepflow.spec.running import Runner
 from sweepflow.spec.scope import Params, Scope
 from sweepflow.spec.sources import Sources
-from sweepflow.spec.template import compile_value
-from sweepflow.spec.values import Map, Place, has_expression, is_unset, place_of, plain, shown
+from sweepflow.spec.values import Map, Place, as_text, has_expression, is_unset, place_of, plain, shown
 
 
 class Compiler:
@@ -40,18 +39,17 @@ class Compiler:
 
     def plan(self, runs: Path, variants: Iterable[str], site: Site) -> Plan:
         name = self._name(variants)
-        root = str(runs / name)
+        root, folder = str(runs / name), str(self._path.parent)
         reservations = self._reservations()
         queue = {key: self._setting(key) for key, spec in keys.TOP_VALUES.items() if spec.shapes}
-        drafts = self._made = self._drafts(root)
-        runner = self._runner = Runner(root, self._sources, self._problems)
-        folder = str(self._path.parent)
         cluster = Cluster(queue, site, folder)
-        finisher = Finisher(folder, name, runner, cluster, reservations.declared, self._problems)
+        self._runner = Runner(root, self._sources, self._problems)
+        finisher = Finisher(folder, name, self._runner, cluster, reservations.declared, self._problems)
+        drafts = self._made = self._linked_drafts(root, finisher)
         shapes = [finisher.shape(draft) for draft in drafts]
         # Nothing that has been worked out so far may differ between two runs of one DAG.
         form_params = tuple(param for param in self._values if param not in self._params.read)
-        jobs = graph.with_producers(list(map(finisher.finish, drafts, shapes)), root)
+        jobs = graph.with_producers(finisher.finish_all(drafts, shapes), root)
         self._check_cycles(jobs, drafts)
         report = self._report(jobs)
         return Plan(
@@ -89,7 +87,7 @@ class Compiler:
         return constants
 
     def _rendered(self, key: str, value: Any, place: Place) -> Any:
-        template = checked(lambda: compile_value(value, place), place, self._problems)
+        template = compile_checked(value, place, self._problems)
         return Scope(self._names, self._lets).early(key, template)
 
     def _converted(self, key: str, read: Callable[[Any], Any], default: Any = None) -> Any:
@@ -148,24 +146,39 @@ class Compiler:
         extra = overrides.extra_args(self._source.args, own, self._problems)
         for entry in entries:
             entry.args += [
-                compile_layer("args", layer, place, self._problems) for layer, place in extra[entry.name]
+                compile_checked(layer, place, self._problems) for layer, place in extra[entry.name]
             ]
         return entries
 
-    def _drafts(self, root: str) -> list[Draft]:
+    def _linked_drafts(self, root: str, finisher: Finisher) -> list[Draft]:
         """Every job, with its id and its dependencies."""
         expansion = Expansion(self._problems)
         points = {entry: self._points(entry, expansion) for entry in self._entries()}
-        by_entry = {
-            entry: [draft for point in found if self._named(draft := Draft(self._names, entry, point, root))]
-            for entry, found in points.items()
-        }
+        by_entry = {}
+        for entry, found in points.items():
+            made = (Draft(self._names, entry, point, root) for point in found)
+            by_entry[entry] = [draft for draft in made if naming.give_id(draft, self._problems)]
         drafts = [draft for found in by_entry.values() for draft in found]
-        self._separate(drafts)
+        naming.separate(drafts, self._problems)
         linker = Linker(by_entry, self._problems)
-        for draft in drafts:
-            linker.link(draft)
+        self._foresee_limits(by_entry, linker, finisher)
+        linker.link_all()
         return drafts
+
+    def _foresee_limits(self, by_entry: dict[Entry, list[Draft]], linker: Linker, finisher: Finisher) -> None:
+        """Try a few jobs of each large entry, and leave no trace of it in what counts as read."""
+
+        def size(draft: Draft) -> int:
+            linker.link(trial := draft.copy())
+            return size_of(finisher.finish(trial, finisher.shape(trial)))
+
+        read, links, text = set(self._params.read), 0, 0
+        for entry, drafts in by_entry.items():
+            if more := limits.foreseen(drafts, lambda draft: linker.link(draft.copy())):
+                limits.LINKS.check(links := links + more, "the plan would have about", entry.place)
+            if more := limits.foreseen(drafts, size):
+                limits.PLAN_SIZE.check(text := text + more, "the plan's jobs would take about", entry.place)
+        self._params.read = read
 
     def _points(self, entry: Entry, expansion: Expansion) -> list[Point]:
         if entry.incomplete:
@@ -174,6 +187,8 @@ class Compiler:
         exclude, include = entry.lists.get("exclude", []), entry.lists.get("include", [])
         try:
             points = expansion.points(entry.matrix, exclude, include, partial(Scope, self._names, entry.lets))
+            if text := limits.foreseen(points, lambda point: len(as_text(point.axes))):
+                limits.PLAN_SIZE.check(text, "the axis values of its jobs would take about")
         except TooLarge as mistake:
             raise mistake.at(place) from None
         except Mistake as mistake:
@@ -182,52 +197,32 @@ class Compiler:
             pass
         else:
             self._refuse_hidden_lets(entry, points)
+            if not points and entry.matrix:
+                self._warn_of_emptied(entry.name, entry.matrix)
             return points
         entry.incomplete = True
         return []
+
+    def _warn_of_emptied(self, name: str, matrix: Matrix) -> None:
+        """A param that is empty in the file switches an entry off. One that is typed so may be a slip."""
+        used = {
+            path[:2]
+            for axis in matrix.templates
+            for each in axis.expressions
+            if not each.error
+            for path in each.paths
+        }
+        for typed in self._source.sets:
+            param = typed.partition("=")[0].strip()
+            if ("params", param) in used and self._values.get(param) == []:
+                message = f"'{param}' has no values, so '{name}' has no jobs"
+                self._problems.warn(Place(f"--set {typed}", None), message, "add some")
 
     def _refuse_hidden_lets(self, entry: Entry, points: list[Point]) -> None:
         for name in entry.own_lets:
             if points and all(name in point.index for point in points):
                 message = f"'{name}' is both an axis and a 'let' name"
                 self._problems.error(entry.lets[name].place, message, "rename one of them")
-
-    def _named(self, draft: Draft) -> bool:
-        """Give the job its id, unless its `if` drops it."""
-        entry, found = draft.entry, {}
-        for key in ("if", "id", "baseline"):
-            found[key] = entry.fixed[key]
-            if template := entry.computed.get(key):
-                found[key] = draft.attempt(key, template, self._problems, partial(draft.setting, key))
-                if id(template) in entry.failed:
-                    entry.incomplete = True
-                    return False
-            if not found["if"]:
-                return False
-        chosen = found["id"]
-        draft.id = ids.fitted(chosen) if chosen else ids.default(entry.name, draft.point, found["baseline"])
-        with self._problems.at(entry.places.get("id", entry.place)):
-            ids.refuse_taken(draft.id)
-        return True
-
-    def _separate(self, drafts: list[Draft]) -> None:
-        """Refuse two jobs with one id, and keep ids that differ only in case from sharing a folder."""
-        seen: dict[str, Draft] = {}
-        spellings: dict[str, int] = {}
-        for draft in drafts:
-            if (first := seen.setdefault(draft.id, draft)) is draft:
-                spellings[draft.id.lower()] = spellings.get(draft.id.lower(), 0) + 1
-                continue
-            entry = draft.entry
-            both = " and ".join(
-                f"'{d.entry.name}'" + (f" at {d.point}" if d.point.axes else "") for d in (first, draft)
-            )
-            fix = "remove one, or write an 'id' that tells them apart"
-            place = entry.places.get("id") or entry.places.get("matrix") or entry.place
-            self._problems.error(place, f"two jobs have the id '{draft.id}': {both}", fix, "same id")
-        for draft in drafts:
-            if spellings[draft.id.lower()] > 1 and draft.id != draft.id.lower():
-                draft.id = ids.hashed(draft.id, draft.id)
 
     def _check_cycles(self, jobs: list[Job], drafts: list[Draft]) -> None:
         entries = {draft.id: draft.entry for draft in drafts}

@@ -1,15 +1,16 @@
 """`config`: a base and its overrides, which become a file in the job's folder."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import starmap
 from typing import Any
 
-from sweepflow.spec import arguments, convert
+from sweepflow.spec import arguments, convert, writing
 from sweepflow.spec.problems import Mistake
 from sweepflow.spec.template import Template, compile_entries, compile_value
 from sweepflow.spec.values import NOTHING, Map, Place, as_text, is_unset, place_of, shown
-from sweepflow.spec.writing import as_json_file, as_yaml
 
 # Not `config.json`: the Trainer saves the model's own there.
 _STEM = "job_config"
@@ -97,13 +98,44 @@ def _merged(below: dict[Any, Any], over: dict[Any, Any], keep_null: bool) -> dic
     return result
 
 
-def text(mapping: dict[Any, Any], path: str) -> str:
-    return as_json_file(mapping) if path.lower().endswith(".json") else as_yaml(mapping)
+class Writer:
+    """Writes the configs of many jobs. They share most values, and what is shared is worked out once."""
+
+    def __init__(self, portable: Callable[[Any], Any] = lambda value: value) -> None:
+        """`portable` takes out of a value what differs from one home to another."""
+        self._bases: list[dict[Any, Any]] = []
+        self._base: dict[Any, Any] = {}
+        self._yaml = _remembering(lambda key, value: writing.as_yaml({key: value}))
+        self._json = _remembering(writing.json_member)
+        self._canonical = _remembering(
+            lambda key, value: writing.as_yaml(_sorted({key: writing.unspelled(portable(value))}))
+        )
+
+    def base(self, layers: list[dict[Any, Any]]) -> dict[Any, Any]:
+        if list(map(id, layers)) != list(map(id, self._bases)):
+            self._bases, self._base = layers, reduce(with_base, layers, {})
+        return self._base
+
+    def text(self, mapping: dict[Any, Any], path: str) -> str:
+        if path.lower().endswith(".json"):
+            return writing.json_object(list(starmap(self._json, mapping.items())))
+        return "\n".join(starmap(self._yaml, mapping.items())) or "{}"
+
+    def canonical(self, mapping: dict[Any, Any]) -> str:
+        """For the fingerprint: the order of the keys and the spelling of numbers change no result."""
+        return "\n".join([self._canonical(key, mapping[key]) for key in sorted(mapping, key=as_text)]) or "{}"
 
 
-def canonical(mapping: dict[Any, Any]) -> str:
-    """For the fingerprint: the order of a config's keys and the spelling of its numbers change no result."""
-    return as_yaml(_sorted(mapping))
+def _remembering(write: Callable[[Any, Any], str]) -> Callable[[Any, Any], str]:
+    last: dict[Any, tuple[Any, Any, str]] = {}
+
+    def written(key: Any, value: Any) -> str:
+        known = last.get(key)
+        if known is None or known[0] is not key or known[1] is not value:
+            known = last[key] = key, value, write(key, value)
+        return known[2]
+
+    return written
 
 
 def _sorted(mapping: dict[Any, Any]) -> dict[Any, Any]:

@@ -52,7 +52,7 @@ def check_text(text: str, place: Place | None = None) -> None:
 
 def put_once(mapping: Map, key: Any, value: Any, place: Place, problems: Problems) -> None:
     """Add a key as written. Parsers let the last of two win, which hides the mistake."""
-    if key in mapping and not isinstance(key, str) and as_text(key) not in map(as_text, mapping):
+    if not isinstance(key, str) and key in mapping and as_text(key) not in map(as_text, mapping):
         # 3.1 and 3.10 are one number but two keys. A look-up tries the spelling first.
         key = as_text(key)
     if key not in mapping:

@@ -18,19 +18,25 @@ _KEEP_NULL = ("params", "vars", "let", "args", "env", "reservations", "variants"
 
 def read_text(path: Path, file: str, read: Read, asked_at: Place) -> str:
     try:
-        if read is Path.read_bytes:
-            limits.SIZE.check(path.stat().st_size, "the file has", Place(file, None))
-        return decode(read(path), file)
+        return decode(_within_limit(path, file) if read is Path.read_bytes else read(path), file)
     except UnicodeError:
         raise Mistake(f"cannot read {path!a} in this locale", "set LANG=C.UTF-8", asked_at) from None
     except OSError as error:
         raise Mistake(f"cannot read {path}: {error.strerror or error}", "check the path", asked_at) from None
 
 
+def _within_limit(path: Path, file: str) -> bytes:
+    """A pipe or a device has no size to go by, so the reading itself stops too."""
+    limits.SIZE.check(path.stat().st_size, "the file has", Place(file, None))
+    with path.open("rb") as stream:
+        return stream.read(limits.SIZE.value + 1)
+
+
 class Reader:
     def __init__(self, read: Read, problems: Problems) -> None:
         self._read = read
         self._problems = problems
+        self._bases: dict[Path, Map] = {}
 
     def experiment(self, path: Path, file: str, variant: str | None) -> tuple[Map, dict[str, Map]]:
         """The experiment as the variant has it, and all the variants there are."""
@@ -73,10 +79,11 @@ class Reader:
                 circle = " -> ".join(link.name for link in (*chain[chain.index(path) :], path))
                 raise Mistake(f"the files extend each other: {circle}", "remove one 'extends'", place)
             limits.DEPTH.check(len(chain), "'extends' reaches", place)
-            base = self._file(path, file, place, chain)
-            # Two files with one name would hide each other.
-            base.pop("name", None)
-            result = merge(result, base)
+            if path not in self._bases:
+                self._bases[path] = self._file(path, file, place, chain)
+                # Two files with one name would hide each other.
+                self._bases[path].pop("name", None)
+            result = merge(result, self._bases[path])
         return merge(result, top)
 
 

@@ -30,6 +30,12 @@ class Draft(Scope):
         self._root = root
         self._values: dict[str, Any] = {}
 
+    def copy(self) -> "Draft":
+        """With the same id, and nothing else worked out."""
+        twin = Draft(self._globals, self.entry, self.point, self._root)
+        twin.id = self.id
+        return twin
+
     @property
     def dir(self) -> str:
         return f"{self._root}/{self.id}"

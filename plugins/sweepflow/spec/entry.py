@@ -1,19 +1,27 @@
 """One entry under `jobs:`, with its defaults applied and its templates compiled once for all its jobs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweepflow.spec import clusters, convert, keys, paths
+from sweepflow.spec import clusters, convert, keys, limits, paths
 from sweepflow.spec.config import Config
 from sweepflow.spec.matrix import Matrix
 from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.scope import RESERVED
 from sweepflow.spec.script import Script
-from sweepflow.spec.template import Template, compile_condition, compile_entries, compile_value
+from sweepflow.spec.template import (
+    Dialect,
+    Template,
+    compile_condition,
+    compile_entries,
+    compile_value,
+    plain_text,
+)
 from sweepflow.spec.values import Map, Place, Written, as_text, is_unset
 
 VALUES = keys.JOB_VALUES | keys.JOB_FORMS
+_DEFAULTS = {name: key.default for name, key in VALUES.items()}
 
 
 @dataclass(eq=False)
@@ -33,7 +41,7 @@ class Entry:
     template: Template | None = None
     lists: dict[str, list[Template]] = field(default_factory=dict)
     # The single values: converted already where they hold no expression.
-    fixed: dict[str, Any] = field(default_factory=lambda: {name: key.default for name, key in VALUES.items()})
+    fixed: dict[str, Any] = field(default_factory=_DEFAULTS.copy)
     computed: dict[str, Template] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)
     # What has been reported as wrong, so as not to try it again at every point.
@@ -48,14 +56,14 @@ def compile_lets(holder: Map, problems: Problems) -> dict[str, Template]:
         if name in RESERVED:
             problems.error(place, f"'{name}' is a reserved name", "call it something else")
             continue
-        lets[name] = checked(lambda: compile_value(value, place), place, problems)  # noqa: B023
+        lets[name] = compile_checked(value, place, problems)
     return lets
 
 
-def checked(build: Callable[[], Template], place: Place, problems: Problems) -> Template:
+def compile_checked(value: Any, place: Place, problems: Problems, dialect: Dialect = plain_text) -> Template:
     """Report what is wrong with a template now, even if no job ever renders it."""
     try:
-        template = build()
+        template = compile_value(value, place, dialect)
     except Mistake as mistake:
         problems.report(failure := mistake.at(place))
 
@@ -82,6 +90,8 @@ class Entries:
         self._lets = lets | compile_lets(self._defaults, problems)
 
     def __iter__(self) -> Iterator[Entry]:
+        if isinstance(jobs := self._top.get("jobs"), Map):
+            limits.JOBS.check(len(jobs), "the file lists", self._top.places["jobs"])
         for name, body, place in keys.section(self._top, "jobs", self._problems):
             if not name.startswith("x-"):
                 yield self._entry(name, body, place)
@@ -168,14 +178,9 @@ class Entries:
             if key in holder and is_unset(holder[key]):
                 layers = []
             elif key in holder:
-                layers.append(compile_layer(key, holder[key], holder.places[key], self._problems))
+                dialect = paths.dialect if key == "env" else plain_text
+                layers.append(compile_checked(holder[key], holder.places[key], self._problems, dialect))
         return layers
-
-
-def compile_layer(key: str, value: Any, place: Place, problems: Problems) -> Template:
-    if key == "env":
-        return checked(lambda: compile_value(value, place, paths.dialect), place, problems)
-    return checked(lambda: compile_value(value, place), place, problems)
 
 
 def _compile_wrapper(value: Any, place: Place) -> Template:

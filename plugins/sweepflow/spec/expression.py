@@ -11,10 +11,11 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
+from sweepflow.spec import effort
 from sweepflow.spec.decoding import check_text
+from sweepflow.spec.functions import FUNCTIONS, SANDBOX
 from sweepflow.spec.problems import Mistake, suggest
-from sweepflow.spec.results import settle
-from sweepflow.spec.sandbox import FUNCTIONS, SANDBOX
+from sweepflow.spec.sizes import settle
 from sweepflow.spec.values import Place
 
 _DOTTED = re.compile(r"(?!(?:[Tt]rue|[Ff]alse|[Nn]one|not)\b)[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
@@ -51,7 +52,7 @@ class Expression:
         if self.error:
             raise self.error.with_traceback(None)
         try:
-            return settle(self._function(names))
+            return self._function(names)
         except Mistake as mistake:
             raise self.locate(mistake) from None
         except (*_FAILURES, RecursionError) as error:
@@ -74,7 +75,8 @@ class Expression:
 def _compile(source: str) -> Callable[[Names], Any]:
     if _DOTTED.fullmatch(source):
         # Most expressions are this simple, and need none of Jinja's compiler.
-        return functools.partial(_follow, *_split(source))
+        name, *attributes = source.split(".")
+        return functools.partial(_follow, name, attributes)
     try:
         body = nodes.Assign(nodes.Name("result", "store"), _Rewriter().visit(_parse(source)), lineno=1)
         render = SANDBOX.from_string(nodes.Template([body], lineno=1)).root_render_func
@@ -90,21 +92,17 @@ def _compile(source: str) -> Callable[[Names], Any]:
         context = Context(SANDBOX, {"scope": names}, None, {})
         for _ in render(context):
             pass
-        return context.vars["result"]
+        # A filter's work may be put off until its result is read.
+        return settle(context.vars["result"])
 
-    return evaluate
-
-
-def _split(source: str) -> tuple[str, list[str]]:
-    name, *attributes = source.split(".")
-    return name, attributes
+    return functools.partial(effort.counted, evaluate)
 
 
 def _follow(name: str, attributes: list[str], names: Names) -> Any:
     value = names.lookup(name)
     for attribute in attributes:
         value = SANDBOX.getattr(value, attribute)
-    return value
+    return settle(value)
 
 
 def _parse(source: str) -> nodes.Expr:

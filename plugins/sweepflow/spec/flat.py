@@ -1,7 +1,6 @@
 """A flat `plan.json`: jobs listed one by one, with no matrices and no expressions."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from sweepflow.spec.values import Map, Place, plain, shown
 _VALUES = {
     ("est_hours" if name == "estimate" else name): name for name in keys.JOB_VALUES if name != "reservation"
 }
+_DEFAULTS = {name: keys.JOB_VALUES[name].default for name in _VALUES.values()}
 _JOB = (
     "id",
     "name",
@@ -35,32 +35,37 @@ _TOP = ("name", "jobs", "reservations", "cwd", *keys.TOP_VALUES)
 
 
 class FlatPlan:
-    def __init__(self, top: Any, source: Source, path: Path, problems: Problems) -> None:
+    def __init__(self, top: Any, source: Source, path: Path, site: clusters.Site, problems: Problems) -> None:
         if not isinstance(top, Map):
             message = "the file is empty" if top is None else "a plan must be an object with a list of 'jobs'"
             raise Mistake(message, 'write {"jobs": [{"id": "a", "command": "true"}]}', Place(source.path, 1))
         self._source = source
         self._path = path
+        self._folder = paths.escaped(str(path.parent))
         self._problems = problems
         self._ignored: set[str] = set()
         self._top = self._known(top, _TOP)
-        self._cwd: str | None = self._get(self._top, "cwd", _path)
-        self._written: dict[str, Map] = {}
+        self._cwd: str | None = self._get(top, "cwd", _path)
+        self._settings = {
+            name: self._get(top, name, key.convert, key.default) for name, key in keys.TOP_VALUES.items()
+        }
+        self._cluster = clusters.Cluster(self._settings, site, str(path.parent))
+        listed = self._listed()
+        # An id as the file has it -> the job's.
+        self._ids = _fitted(listed)
+        self._written = {self._ids[name]: mapping for name, mapping in listed.items()}
 
-    def plan(self, runs: Path, site: clusters.Site) -> Plan:
+    def plan(self, runs: Path) -> Plan:
         stem = self._path.stem
         default = settings.name_from(self._path.parent.name if stem.lower() == "plan" else stem)
         name = self._get(self._top, "name", settings.name, default)
-        values = {
-            key: self._get(self._top, key, spec.convert, spec.default)
-            for key, spec in keys.TOP_VALUES.items()
-        }
-        cluster = clusters.Cluster(values, site, str(self._path.parent))
-        jobs = [self._placed(job, cluster, str(runs / name)) for job in self._jobs()]
+        root = str(runs / name)
         reservations, members = self._reservations()
-        jobs = [replace(job, reservation=members[job.id]) if job.id in members else job for job in jobs]
-        jobs = graph.with_producers([self._linked(job) for job in jobs], str(runs / name))
+        jobs = [self._job(each, mapping, members.get(each), root) for each, mapping in self._written.items()]
+        limits.LINKS.check(sum(len(job.needs + job.after) for job in jobs), "the plan has", self._top.place)
+        jobs = graph.with_producers(jobs, root)
         graph.report_cycles(jobs, self._place, self._problems)
+        values = self._settings | self._cluster.plan_fields
         return Plan(
             name=name,
             source=self._source,
@@ -68,18 +73,8 @@ class FlatPlan:
             reservations=reservations,
             min_free_bytes=values.pop("min_free_disk"),
             warnings=self._problems.warnings,
-            **values | cluster.plan_fields,
+            **values,
         )
-
-    def _placed(self, job: Job, cluster: clusters.Cluster, root: str) -> Job:
-        written = self._written[job.id]
-        own = {
-            key: [self._get(written, key, read)] for key, read in clusters.READERS.items() if key in written
-        }
-        fields = cluster.job_fields(job.nodes, own)
-        if cluster.uses_srun(fields.get("slurm")):
-            fields["command"] = Harness(f"{root}/{job.id}", in_tasks=True).around(job.command, {})
-        return replace(job, **fields) if any(fields.values()) else job
 
     def _place(self, job: str, key: str) -> Place:
         written = self._written[job]
@@ -118,7 +113,7 @@ class FlatPlan:
                     self._top.places[key], f"'{key}' must be a list of objects", "write [{...}, {...}]"
                 )
 
-    def _jobs(self) -> list[Job]:
+    def _listed(self) -> dict[str, Map]:
         written = list(self._objects("jobs"))
         place = self._top.places.get("jobs", self._top.place)
         limits.JOBS.check(len(written), "the plan has", place)
@@ -126,65 +121,59 @@ class FlatPlan:
             self._problems.error(
                 place, "the plan has no jobs", 'add "jobs": [{"id": "a", "command": "true"}]'
             )
-        jobs: list[Job] = []
-        taken: dict[str, str] = {}
+        listed: dict[str, Map] = {}
         for mapping in written:
             with self._problems.at(mapping.places.get("id", mapping.place)):
-                job_id = self._id(self._known(mapping, _JOB), taken)
-                self._written[job_id] = mapping
-                jobs.append(self._job(job_id, mapping))
-        return jobs
+                if self._known(mapping, _JOB).get("id") in (None, ""):
+                    raise Mistake("this job has no 'id'", 'add "id": "NAME"')
+                ids.refuse_taken(name := convert.named("id", convert.text, mapping["id"]))
+                if (first := listed.setdefault(name, mapping)) is not mapping:
+                    message = f"the id {shown(name)} is taken, on line {first.place.line}"
+                    raise Mistake(message, "give each job an id of its own")
+        return listed
 
-    def _id(self, mapping: Map, taken: dict[str, str]) -> str:
-        if mapping.get("id") is None:
-            raise Mistake("this job has no 'id'", 'add "id": "NAME"')
-        job_id: str = convert.named("id", convert.text, mapping["id"])
-        ids.refuse_taken(job_id)
-        if other := taken.get(job_id.lower()):
-            line = self._written[other].place.line
-            message = f"the id '{job_id}' is taken by '{other}', on line {line}"
-            raise Mistake(message, "give each job an id of its own, whatever the case of its letters")
-        taken[job_id.lower()] = job_id
-        if not ids.is_valid(job_id):
-            message = f"the id {shown(job_id)} cannot name a task and a folder"
-            self._problems.error(mapping.places["id"], message, ids.RULE)
-        return job_id
-
-    def _job(self, job_id: str, mapping: Map) -> Job:
+    def _job(self, job_id: str, mapping: Map, reservation: str | None, root: str) -> Job:
         get = partial(self._get, mapping)
         text, written = self._command(job_id, mapping)
         cwd = get("cwd", _path, self._cwd)
-        folder = paths.escaped(str(self._path.parent))
-        env, secrets = get(
-            "env",
-            lambda value: command.merged_env([command.env_layer(paths.typed(convert.mapping(value)))]),
-            ({}, {}),
-        )
+        env, secrets = get("env", _env, ({}, {}))
         inputs = get("inputs", lambda value: tuple(paths.files(paths.typed(value))), ())
         axes = get("axes", convert.mapping, {})
-        deps = get("deps", _deps, {})
-        values = {
-            name: get(key, (spec := keys.JOB_VALUES[name]).convert, spec.default)
-            for key, name in _VALUES.items()
+        values = _DEFAULTS | {
+            name: get(key, keys.JOB_VALUES[name].convert, _DEFAULTS[name])
+            for key in mapping
+            if (name := _VALUES.get(key))
         }
+        own = {key: [get(key, read)] for key, read in clusters.READERS.items() if key in mapping}
+        values |= self._cluster.job_fields(values["nodes"], own)
+        if self._cluster.uses_srun(values.get("slurm")):
+            text = Harness(f"{root}/{job_id}", in_tasks=True).around(text)
         return Job(
             id=job_id,
             name=get("name", convert.text, job_id),
             command=text,
-            cwd=paths.anchored(cwd, folder) if cwd else folder,
+            cwd=paths.anchored(cwd, self._folder) if cwd else self._folder,
             fingerprint=command.fingerprint(written, env, secrets, cwd, inputs),
             axes=plain(axes),
             labels=command.labels(axes),
-            needs=tuple(deps.get("needs", ())),
-            after=tuple(deps.get("after", ())),
-            gates=tuple(map(Gate, deps.get("file", ()))),
-            releases=get("releases", _texts, ()),
+            reservation=reservation,
             outputs=get("outputs", lambda value: tuple(paths.outputs(paths.typed(value))), ()),
             inputs=inputs,
             env=env,
             secrets=secrets,
+            **self._links(mapping),
             **values,
         )
+
+    def _links(self, mapping: Map) -> dict[str, Any]:
+        deps = self._get(mapping, "deps", partial(_deps, self._ids), {})
+        releases = self._get(mapping, "releases", _texts, ())
+        return {
+            "needs": self._existing(deps.get("needs", ()), "deps", mapping),
+            "after": self._existing(deps.get("after", ()), "deps", mapping),
+            "gates": tuple(map(Gate, deps.get("file", ()))),
+            "releases": self._existing(releases, "releases", mapping),
+        }
 
     def _command(self, job_id: str, mapping: Map) -> tuple[str, str]:
         """The command, and what of it the fingerprint covers: not where the plan's folder lies."""
@@ -198,22 +187,16 @@ class FlatPlan:
             return text, text
         return f"bash {quoting.word(str(self._path.parent / text))}", f"bash {quoting.word(text)}"
 
-    def _existing(self, names: tuple[str, ...], key: str, place: Place) -> tuple[str, ...]:
+    def _existing(self, names: Iterable[str], key: str, mapping: Map) -> tuple[str, ...]:
+        found = []
         for name in names:
-            if name not in self._written:
-                fix = "correct it" if self._problems.many else suggest(name, self._written)
-                self._problems.error(place, f"'{key}' names {shown(name)}, which is no job's id", fix)
-        return tuple(name for name in names if name in self._written)
-
-    def _linked(self, job: Job) -> Job:
-        if all(other in self._written for other in (*job.needs, *job.after, *job.releases)):
-            return job
-        return replace(
-            job,
-            needs=self._existing(job.needs, "deps", self._place(job.id, "deps")),
-            after=self._existing(job.after, "deps", self._place(job.id, "deps")),
-            releases=self._existing(job.releases, "releases", self._place(job.id, "releases")),
-        )
+            if name in self._ids:
+                found.append(self._ids[name])
+                continue
+            fix = "correct it" if self._problems.many else suggest(name, self._ids)
+            place = mapping.places.get(key, mapping.place)
+            self._problems.error(place, f"'{key}' names {shown(name)}, which is no job's id", fix)
+        return tuple(found)
 
     def _reservations(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
         """Their GPUs by name, and the reservation of each job that has one."""
@@ -227,11 +210,21 @@ class FlatPlan:
                 self._problems.error(mapping.place, f"two reservations are called '{name}'", "rename one")
             found.add(name, mapping.place, partial(mapping.get, "gpus"))
             place = mapping.places.get("jobs", mapping.place)
-            for job in self._existing(self._get(mapping, "jobs", _texts, ()), "jobs", place):
+            for job in self._existing(self._get(mapping, "jobs", _texts, ()), "jobs", mapping):
                 if found.declared[name] and members.setdefault(job, name) != name:
                     message = f"the job '{job}' is in the reservations '{members[job]}' and '{name}'"
                     self._problems.error(place, message, "keep it in one")
         return found.real, members
+
+
+def _fitted(written: Iterable[str]) -> dict[str, str]:
+    fitted = {name: ids.fitted(name) for name in written}
+    renamed = ids.case_safe(fitted.values())
+    return {name: renamed.get(each, each) for name, each in fitted.items()}
+
+
+def _env(value: Any) -> tuple[dict[str, str], dict[str, str]]:
+    return command.merged_env([command.env_layer(paths.typed(convert.mapping(value)))])
 
 
 def _path(value: Any) -> str:
@@ -242,10 +235,10 @@ def _texts(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(convert.text, convert.flat(value))))
 
 
-def _deps(value: Any) -> dict[str, list[str]]:
+def _deps(known: Collection[str], value: Any) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for dep in _texts(value):
-        kind, colon, rest = dep.partition(":")
+        kind, colon, rest = (dep, "", "") if dep in known else dep.partition(":")
         if colon and (kind not in ("after", "file") or not rest):
             raise Mistake(f"cannot hold {shown(dep)}", "write ID, after:ID or file:PATH")
         found.setdefault(kind if colon else "needs", []).append(rest if colon else dep)

@@ -1,9 +1,9 @@
 """What goes around a job's own command: its config file, its launcher, srun and its template."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from sweepflow.spec import config, launcher, quoting, wrapper
+from sweepflow.spec import launcher, quoting, wrapper
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +19,9 @@ class Harness:
     # Whether srun starts the command, once for each of the job's tasks.
     in_tasks: bool = False
 
-    def around(self, command: str, values: dict[Any, Any]) -> str:
-        files = {self.config_path: config.text(values, self.config_path)} if self.config_path else {}
+    def around(self, command: str, config: Callable[[str], str] = str) -> str:
+        """`config` gives the text for the config file's path."""
+        files = {self.config_path: config(self.config_path)} if self.config_path else {}
         if self.launcher:
             command = launcher.launched(command, self.launcher, self.launcher_flags)
         if self.in_tasks:

@@ -3,7 +3,8 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sweepflow.plan import VERDICT
@@ -29,6 +30,14 @@ def refuse_taken(job_id: str) -> None:
 def fitted(name: str) -> str:
     """The name itself if it will do; else what is legible of it, kept unique by a hash of all of it."""
     return str(name) if is_valid(name) else hashed(name, name)
+
+
+def case_safe(names: Collection[str]) -> dict[str, str]:
+    """New ids for those that would share a folder where file names ignore case."""
+    spellings = Counter(map(str.lower, names))
+    return {
+        name: hashed(name, name) for name in names if spellings[name.lower()] > 1 and name != name.lower()
+    }
 
 
 def hashed(name: str, whole: str) -> str:

@@ -13,6 +13,7 @@ from sweepflow.spec.template import Template
 from sweepflow.spec.values import is_unset, plain
 
 _SHAPING = tuple(name for name, key in keys.JOB_VALUES.items() if key.shapes)
+_PATH_WEIGHT = 80
 _OTHERS = tuple(name for name, key in keys.JOB_VALUES.items() if not key.shapes)
 
 
@@ -32,8 +33,6 @@ class Finisher:
         self._cluster = cluster
         self._reservations = reservations
         self._problems = problems
-        self._size = 0
-        self._most = limits.PLAN_SIZE.value
 
     def shape(self, draft: Draft) -> dict[str, Any]:
         """The fields that decide the job's place in the graph and the queue."""
@@ -49,6 +48,14 @@ class Finisher:
             fields["reservation"] = name if self._reservations.get(name) else None
         return fields
 
+    def finish_all(self, drafts: list[Draft], shapes: list[dict[str, Any]]) -> list[Job]:
+        jobs, total, most = [], 0, limits.PLAN_SIZE.value
+        for draft, shape in zip(drafts, shapes, strict=True):
+            jobs.append(self.finish(draft, shape))
+            if (total := total + size_of(jobs[-1])) > most:
+                raise limits.PLAN_SIZE.exceeded(total, "the plan's jobs take at least", draft.entry.place)
+        return jobs
+
     def finish(self, draft: Draft, shape: dict[str, Any]) -> Job:
         entry = draft.entry
         for name in entry.own_lets:
@@ -58,7 +65,7 @@ class Finisher:
             cwd = draft.attempt("cwd", entry.cwd, self._problems, partial(_cwd, draft, entry.cwd))
         inputs = self._listed(draft, "inputs")
         placed = self._cluster.job_fields(shape["nodes"] or 1, self._cluster_layers(draft))
-        job = Job(
+        return Job(
             id=draft.id,
             name=entry.name,
             cwd=paths.anchored(cwd, self._folder) if cwd else self._folder,
@@ -72,11 +79,6 @@ class Finisher:
             **placed,
             **self._runner.fields(draft, cwd, inputs, self._cluster.uses_srun(placed.get("slurm"))),
         )
-        self._size += len(job.command) + len(job.late or "") + sum(map(len, job.env.values()))
-        self._size += limits.VALUE_WEIGHT * (len(job.gates) + len(job.inputs) + len(job.outputs)) * 10
-        if self._size > self._most:
-            raise limits.PLAN_SIZE.exceeded(self._size, "the plan's jobs take at least", entry.place)
-        return job
 
     def _settings(self, draft: Draft, names: tuple[str, ...]) -> dict[str, Any]:
         entry = draft.entry
@@ -102,6 +104,16 @@ class Finisher:
     def _tracking(self, draft: Draft) -> dict[str, str]:
         chosen = draft.checked("tracking", self._problems)
         return tracking.variables(chosen, self._experiment, draft.entry.name, draft.id) if chosen else {}
+
+
+def size_of(job: Job) -> int:
+    """Of all in it that an expression can make long."""
+    texts = [job.command, job.late or "", *job.env.values(), *job.labels.values()]
+    found = sum(map(len, texts))
+    if job.gates or job.inputs or job.outputs:
+        files = [*job.inputs, *(gate.path for gate in job.gates), *(each.value for each in job.outputs)]
+        found += sum(map(len, files)) + _PATH_WEIGHT * len(files)
+    return found
 
 
 def _cwd(draft: Draft, template: Template) -> str | None:

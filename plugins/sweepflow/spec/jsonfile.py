@@ -10,9 +10,14 @@ from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.values import Map, Place, scalar
 
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+(?:"(\s*:)?)?|[][{}]')
+# Each also matches a text, in order to pass over it.
+_TEXT = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENT = re.compile(_TEXT + r"|//.*|/\*(?s:.*?)(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(_TEXT + r"|,(?=\s*+[]}])")
 
 
 def parse(text: str, file: str, problems: Problems) -> Any:
+    text = _strict(text)
     objects = iter(_object_lines(text, file))
     escapes = "\\u" in text
 
@@ -32,8 +37,20 @@ def parse(text: str, file: str, problems: Problems) -> Any:
     try:
         return json.loads(text, object_pairs_hook=located, parse_float=scalar, parse_int=scalar)
     except json.JSONDecodeError as error:
-        fix = "JSON needs double quotes, and has no comments and no comma after the last item"
+        fix = "check the commas and brackets; JSON's texts and keys need double quotes"
         raise Mistake(f"this is not valid JSON: {error.msg}", fix, Place(file, error.lineno)) from None
+
+
+def _strict(text: str) -> str:
+    """Without the comments and trailing commas that editors allow, and with every line where it was."""
+
+    def kept(found: re.Match[str]) -> str:
+        return found[0] if found[0].startswith('"') else " " + "\n" * found[0].count("\n")
+
+    for sign, pattern in (("/[/*]", _COMMENT), (r",\s*[]}]", _TRAILING_COMMA)):
+        if re.search(sign, text):
+            text = pattern.sub(kept, text)
+    return text
 
 
 def _object_lines(text: str, file: str) -> list[list[int]]:

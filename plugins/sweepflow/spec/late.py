@@ -7,7 +7,9 @@ that the others could read. `thaw` finishes the work with no file and no plan.
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 from sweepflow.plan import Job
@@ -17,14 +19,15 @@ from sweepflow.spec.expression import Expression
 from sweepflow.spec.harness import Harness
 from sweepflow.spec.points import Point
 from sweepflow.spec.problems import Abandoned, Mistake, Problems
-from sweepflow.spec.results import settle
 from sweepflow.spec.sandbox import View, unknown
 from sweepflow.spec.scope import AT_FIRST, RESERVED, Scope
 from sweepflow.spec.script import Script
+from sweepflow.spec.sizes import settle
 from sweepflow.spec.template import Template, compile_entries, compile_value
 from sweepflow.spec.values import NOTHING, Place, Raw, Split, Typed, scalar
 
 _OF_JOB = ("id", "name", "dir", "gpus", "nodes", "config")
+_HARNESS_FIELDS = attrgetter(*(field.name for field in fields(Harness)))
 _ADAPTING = {("attempt",), ("job", "attempt"), ("job", "oom_count"), ("job",)}
 
 
@@ -81,7 +84,7 @@ def freeze(draft: Draft, script: Script, root: str, below: Settled) -> Frozen:
         stored["args_from"] = _pack(below.args)
     if below.harness:
         stored.update(
-            harness=astuple(below.harness), base=_pack(below.config), sets=list(map(_template, sets))
+            harness=_HARNESS_FIELDS(below.harness), base=_pack(below.config), sets=list(map(_template, sets))
         )
     adapts = not _ADAPTING.isdisjoint(reach.paths)
     return Frozen(json.dumps(stored, separators=(",", ":")), adapts, _definition(draft, on_env, root))
@@ -157,6 +160,7 @@ class _Reach:
             self.values[path[:depth]] = value
 
 
+@lru_cache(maxsize=64)
 def _template(template: Template) -> list[Any]:
     return [_pack(template.written), template.place]
 
@@ -245,7 +249,9 @@ def thaw(job: Job, env: Mapping[str, str], now: Mapping[str, Any]) -> Job:
         variables, _ = command.merged_env(map(command.env_layer, layers))
         text = command.command(script, script.values(scope), words)
         if "harness" in stored:
-            text = Harness(*stored["harness"]).around(text, _config(stored, scope))
+            text = Harness(*stored["harness"]).around(
+                text, partial(config.Writer().text, _config(stored, scope))
+            )
         return replace(job, command=text, env=variables)
     raise problems.as_error()
 

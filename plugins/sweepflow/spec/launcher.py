@@ -43,7 +43,7 @@ _BY_HAND = re.compile(
 ).search
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Launcher:
     name: str
     # On each node. None for one on each GPU.

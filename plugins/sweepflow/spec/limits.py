@@ -1,13 +1,20 @@
 """How large input may be, and the settings that allow more."""
 
 import os
+import random
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sweepflow.spec.problems import Mistake, TooLarge
 from sweepflow.spec.values import Place
 
 # What one value weighs beside its text, so that a million empty lists count as large too.
 VALUE_WEIGHT = 8
+_SAMPLES = 16
+_WORTH_SAMPLING = 200
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +46,16 @@ class Limit:
         )
 
 
+def foreseen(items: Sequence[T], measure: Callable[[T], int]) -> int:
+    """The total if each of many items were like the smallest of a few, to refuse a plan before it is made."""
+    if len(items) < _WORTH_SAMPLING:
+        return 0
+    return len(items) * min(map(measure, random.Random(0).sample(items, _SAMPLES)))
+
+
 SIZE = Limit("SWEEPFLOW_MAX_BYTES", 10_000_000, "bytes")
 DEPTH = Limit("SWEEPFLOW_MAX_DEPTH", 64, "levels")
 JOBS = Limit("SWEEPFLOW_MAX_JOBS", 100_000, "jobs")
 LINKS = Limit("SWEEPFLOW_MAX_DEPENDENCIES", 2_000_000, "dependencies")
+STEPS = Limit("SWEEPFLOW_MAX_STEPS", 2_000_000, "steps")
 PLAN_SIZE = Limit("SWEEPFLOW_MAX_PLAN_BYTES", 200_000_000, "bytes")

@@ -43,10 +43,17 @@ class Linker:
         self._drafts = drafts
         self._by_id = {draft.id: draft for found in drafts.values() for draft in found}
         self._groups: dict[Entry, list[Group]] = {}
-        self._count = 0
-        self._most = limits.LINKS.value
 
-    def link(self, draft: Draft) -> None:
+    def link_all(self) -> None:
+        total = 0
+        most = limits.LINKS.value
+        for entry, drafts in self._drafts.items():
+            for draft in drafts:
+                if (total := total + self.link(draft)) > most:
+                    raise limits.LINKS.exceeded(total, "the plan has at least", entry.place)
+
+    def link(self, draft: Draft) -> int:
+        """Give the job its dependencies, and say how many it has."""
         named: dict[str, list[Draft]] = {}
         for key in ("needs", "after", "releases"):
             found: list[Draft] = []
@@ -59,10 +66,8 @@ class Linker:
                 draft.entry.failed.add("links")
             if found:
                 draft.links[key] = list(dict.fromkeys(found))
-                self._count += len(found)
-        if self._count > self._most:
-            raise limits.LINKS.exceeded(self._count, "the plan has at least", draft.entry.place)
         draft.named = {name: list(dict.fromkeys(jobs)) for name, jobs in named.items()}
+        return sum(map(len, draft.links.values()))
 
     def _follow(
         self, draft: Draft, key: str, template: Template, named: dict[str, list[Draft]]

@@ -57,8 +57,8 @@ def _plan(
     if source.variant or source.sets or source.args or form:
         raise Mistake("a flat plan has no variants, params or args", "leave out --variant, --set and --arg")
     text = document.read_text(path, source.path, read, problems.whole_file)
-    flat = FlatPlan(jsonfile.parse(text, source.path, problems), source, path, problems)
-    return flat.plan(runs, site), None
+    flat = FlatPlan(jsonfile.parse(text, source.path, problems), source, path, site, problems)
+    return flat.plan(runs), None
 
 
 @contextmanager

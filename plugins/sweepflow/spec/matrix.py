@@ -56,6 +56,7 @@ class Expansion:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
         self._count = 0
+        self._most = limits.JOBS.value
 
     def points(
         self,
@@ -72,14 +73,16 @@ class Expansion:
         if exclude:
             found = self._without(found, exclude, scope(NO_AXES))
         if include:
-            added = _included(include, found, scope(NO_AXES))
+            added = [entry for entry, _ in _mappings("include", include, scope(NO_AXES))]
+            self._admit(len(added), None)
             self._count += len(added)
-            found += added
+            found += _included(added, found)
         self._admit(0, None)
         return found
 
     def _admit(self, more: int, place: Place | None) -> None:
-        limits.JOBS.check(self._count + more, "the plan would have at least", place)
+        if self._count + more > self._most:
+            raise limits.JOBS.exceeded(self._count + more, "the plan would have at least", place)
 
     def _grid(self, axes: dict[str, Template], scope: Callable[[Point], Scope], place: Place) -> list[Point]:
         fixed = self._fixed(axes, scope)
@@ -185,7 +188,7 @@ def _mappings(key: str, entries: list[Template], scope: Scope) -> Iterator[tuple
         yield from ((item, entry.place) for item in found)
 
 
-def _included(include: list[Template], found: list[Point], scope: Scope) -> list[Point]:
+def _included(include: list[dict[Any, Any]], found: list[Point]) -> list[Point]:
     """A value has the `index` that it has in the grid, and a new one comes after the last."""
     positions: dict[str, dict[str, int]] = {}
     for point in found:
@@ -195,7 +198,7 @@ def _included(include: list[Template], found: list[Point], scope: Scope) -> list
     ends = {name: max(seen.values()) + 1 for name, seen in positions.items()}
     shared = frozenset(name.partition(".")[2] for name in positions)
     added = []
-    for entry, _ in _mappings("include", include, scope):
+    for entry in include:
         row = []
         # In the grid's order, so that the point keeps its id when it moves into the grid.
         for name in sorted(entry, key=lambda name: order.get(as_text(name), len(order))):

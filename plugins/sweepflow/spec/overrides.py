@@ -3,25 +3,46 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from sweepflow.spec import convert, yamlfile
+from sweepflow.spec import convert, limits, yamlfile
 from sweepflow.spec.decoding import check_text
-from sweepflow.spec.problems import Mistake, Problems, closest, suggest
+from sweepflow.spec.problems import Mistake, Problems, TooLarge, closest, suggest
 from sweepflow.spec.values import Place, as_text, is_bool, is_number, plain, scalar, shown
+
+_AS_TEXT = """; for plain text, put it in two pairs of quotes: '"[text]"'"""
 
 
 def set_params(
     declared: dict[str, Any], sets: Iterable[str], form: Mapping[str, Any], problems: Problems
 ) -> dict[str, Any]:
     params = dict(declared)
-    for typed in sets:
-        with problems.at(Place(f"--set {typed}", None)):
-            name, text = _split(typed, "PARAM=VALUE")
+    for name, text, place in _assignments("--set", sets, "PARAM=VALUE", problems):
+        with problems.at(place):
             params = _set(params, [name] if name in params else name.split("."), text, problems)
     for name, value in form.items():
         with problems.at(Place("the trigger form", None)):
             _require(name, params)
+            limits.SIZE.check(_form_size(value, 1), f"'{name}' has")
             params[name] = _fit(name, _from_form(value, params[name], problems), params[name])
     return params
+
+
+def _assignments(
+    flag: str, given: Iterable[str], shape: str, problems: Problems
+) -> list[tuple[str, str, Place]]:
+    seen: dict[str, str] = {}
+    found = []
+    for typed in given:
+        with problems.at(place := Place(f"{flag} {typed}", None)):
+            name, text = _split(typed, shape)
+            if name not in seen:
+                seen[name] = text
+                found.append((name, text, place))
+            elif seen[name] == text:
+                problems.warn(place, f"'{name}' is given twice, with the same value", "remove one of them")
+            else:
+                message = f"'{name}' is given twice, as {shown(seen[name])} and {shown(text)}"
+                raise Mistake(message, "keep one of them; several values go in [...]")
+    return found
 
 
 def _split(typed: str, shape: str) -> tuple[str, str]:
@@ -61,8 +82,22 @@ def _read(text: str, like: Any, problems: Problems) -> Any:
         return scalar(text.strip())
     try:
         return yamlfile.parse(text, "the value", problems)
-    except Mistake as mistake:
+    except TooLarge as mistake:
         raise Mistake(mistake.message, mistake.fix) from None
+    except Mistake as mistake:
+        raise Mistake(mistake.message, mistake.fix + _AS_TEXT * isinstance(like, str)) from None
+
+
+def _form_size(value: Any, depth: int) -> int:
+    """A form's JSON has passed through no reader of ours."""
+    if isinstance(value, str):
+        check_text(value)
+        return len(value)
+    if not isinstance(value, list | dict):
+        return limits.VALUE_WEIGHT
+    limits.DEPTH.check(depth, "the nesting reaches")
+    items = [*value, *value.values()] if isinstance(value, dict) else value
+    return limits.VALUE_WEIGHT + sum(_form_size(item, depth + 1) for item in items)
 
 
 def _from_form(value: Any, own: Any, problems: Problems) -> Any:
@@ -72,9 +107,9 @@ def _from_form(value: Any, own: Any, problems: Problems) -> Any:
     ):
         return own
     if isinstance(value, str):
-        check_text(value)
-        structured = isinstance(own, list | dict)
-        return _read(value, own, problems) if structured else own if value == as_text(own) else value
+        if own is None or isinstance(own, list | dict):
+            return _read(value, own, problems)
+        return own if value == as_text(own) else value
     if isinstance(value, list):
         known = own if isinstance(own, list) else []
         return [_from_form(item, _counterpart(item, known), problems) if known else item for item in value]
@@ -115,11 +150,9 @@ def extra_args(
 ) -> dict[str, list[tuple[Any, Place]]]:
     """For each job entry, the layers that `--arg` lays over `own_args`, its layers in the file."""
     layers: dict[str, list[tuple[Any, Place]]] = {name: [] for name in own_args}
-    for typed in typed_args:
-        place = Place(f"--arg {typed}", None)
+    for typed, text, place in _assignments("--arg", typed_args, "[JOB.]KEY=VALUE", problems):
         with problems.at(place):
-            key, text = _split(typed, "[JOB.]KEY=VALUE")
-            names, key = _targets(key, own_args)
+            names, key = _targets(typed, own_args)
             for name in names:
                 layers[name].append((_layer(key, text, own_args[name], problems), place))
     return layers
@@ -143,10 +176,13 @@ def _targets(key: str, own_args: Mapping[str, list[Any]]) -> tuple[Collection[st
 def _layer(key: str, text: str, own: list[Any], problems: Problems) -> dict[str, Any]:
     """`opt.lr` reaches into `opt` where that is a mapping, and is an argument's name otherwise."""
     written = {name: item for layer in own if isinstance(layer, dict) for name, item in layer.items()}
-    value = _read(text, None, problems)
+    value = _read(text, "", problems)
     if is_bool(written.get(key)) and isinstance(value, str) and "${{" not in value:
         value = convert.named(key, convert.boolean, value)
+    elif is_number(written.get(key)):
+        convert.named(key, convert.refuse_decimal_comma, value)
     head, *rest = key.split(".")
+    limits.DEPTH.check(len(rest) + 1, "the name reaches")
     if not isinstance(written.get(head), dict):
         return {key: value}
     for name in reversed(rest):

@@ -75,6 +75,8 @@ def path(value: Any) -> str:
 
 
 def variables(text: str) -> list[str]:
+    if "$" not in text:
+        return []
     return [found[1] or found[2] for found in _VARIABLE.finditer(text) if found[0] != "$$"]
 
 

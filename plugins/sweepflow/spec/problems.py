@@ -1,7 +1,7 @@
 """Mistakes on their way to becoming located problems."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from sweepflow.errors import Problem, SpecError
 from sweepflow.spec.values import Place
@@ -57,15 +57,9 @@ class Problems:
     def warn(self, place: Place, message: str, fix: str) -> None:
         self._warnings[Problem(place.file, place.line, message, fix)] = None
 
-    @contextmanager
-    def at(self, place: Place, topic: str | None = None) -> Iterator[None]:
+    def at(self, place: Place, topic: str | None = None) -> "_Reporting":
         """Report a mistake made in the block, and go on after it."""
-        try:
-            yield
-        except Mistake as mistake:
-            self.report(mistake.at(place, topic))
-        except Abandoned:
-            pass
+        return _Reporting(self, place, topic)
 
     @property
     def found(self) -> bool:
@@ -82,6 +76,20 @@ class Problems:
 
     def as_error(self) -> SpecError:
         return SpecError(sorted(self._errors.values(), key=lambda problem: (problem.file, problem.line or 0)))
+
+
+class _Reporting(NamedTuple):
+    problems: Problems
+    place: Place
+    topic: str | None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, Mistake):
+            self.problems.report(error.at(self.place, self.topic))
+        return isinstance(error, Mistake | Abandoned)
 
 
 def closest(name: str, known: Iterable[object]) -> str | None:

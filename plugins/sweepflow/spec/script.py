@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from sweepflow.spec import quoting
-from sweepflow.spec.bash import HOLE, Scan
+from sweepflow.spec.bash import HOLE, Scan, Slot
 from sweepflow.spec.problems import Mistake
 from sweepflow.spec.template import Evaluator, Template, is_whole, joined, split
 from sweepflow.spec.values import Place, Raw
@@ -18,20 +18,29 @@ class Script:
         self.written = written
         self.place = place
         self._literals, self.expressions = split(written, place)
-        text = HOLE.join(self._literals)
-        self._scan = scan = Scan(text)
-        if scan.unclosed and self.expressions:
-            raise Mistake(f"a {scan.unclosed} in this command is never closed", "close it", place)
+        self.is_one_expression = is_whole(self._literals)
+        self._slots = self._find_slots() if self.expressions else []
+        self._heredocs = any(slot.heredoc for slot in self._slots)
+
+    @cached_property
+    def _scan(self) -> Scan:
+        return Scan(HOLE.join(self._literals))
+
+    def _find_slots(self) -> list[Slot]:
+        scan = self._scan
+        if scan.unclosed:
+            raise Mistake(f"a {scan.unclosed} in this command is never closed", "close it", self.place)
         holes = sorted(scan.slots)
-        self._slots = [scan.slots[hole] for hole in holes]
         for i, hole in enumerate(holes):
             if length := scan.open_names.get(hole):
                 self._literals[i] = f"{self._literals[i][:-length]}{{{self._literals[i][-length:]}}}"
-        self.is_one_expression = is_whole(self._literals)
-        self._heredocs = any(slot.heredoc for slot in self._slots)
-        # Arguments go in ahead of what trails the last command: a comment, a here-document, a line break.
-        self._last_part = text.count(HOLE, 0, scan.end)
-        self._trailing = len(text[scan.end :].partition(HOLE)[0])
+        return [scan.slots[hole] for hole in holes]
+
+    @cached_property
+    def _argument_place(self) -> tuple[int, int]:
+        """Which literal, and how far from its end: ahead of a comment, a here-document or a line break."""
+        text, end = self._scan.script, self._scan.end
+        return text.count(HOLE, 0, end), len(text[end:].partition(HOLE)[0])
 
     @property
     def ends_in_pipe(self) -> bool:
@@ -60,9 +69,10 @@ class Script:
                 "'args' cannot be appended: 'run' does not end in a simple command", fix, self.place
             )
         literals = list(self._literals)
-        part = literals[self._last_part]
-        cut = len(part) - self._trailing
-        literals[self._last_part] = f"{part[:cut]} {' '.join(arguments)}{part[cut:]}"
+        which, trailing = self._argument_place
+        part = literals[which]
+        cut = len(part) - trailing
+        literals[which] = f"{part[:cut]} {' '.join(arguments)}{part[cut:]}"
         return literals
 
     def _check_heredocs(self, command: str, literals: list[str], texts: list[str]) -> None:

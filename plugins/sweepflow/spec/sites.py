@@ -39,7 +39,7 @@ def _find(name: str, folders: list[Path], read: Read) -> Path:
     files = [name] if name.lower().endswith(YAML_ENDINGS) else [name + ending for ending in YAML_ENDINGS]
     for path in (folder / file for folder in folders for file in files):
         try:
-            read(path)
+            path.stat() if read is Path.read_bytes else read(path)
         except PermissionError:
             return path
         except (OSError, ValueError):

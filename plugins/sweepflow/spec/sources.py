@@ -21,16 +21,24 @@ class Sources:
         self._folder, self._read, self._problems = folder, read, problems
         self._texts: dict[str, str] = {}
         self._mappings: dict[str, Map] = {}
+        self._peeked: dict[str, Map] = {}
 
     def text(self, written: Any, place: Place) -> str:
         return self._once(self._texts, written, lambda path: self._text(path, place))
 
-    def mapping(self, written: Any, place: Place, quietly: bool = False) -> Map:
-        on_word = None if quietly else self._word
+    def mapping(self, written: Any, place: Place) -> Map:
         return self._once(
             self._mappings,
             written,
-            lambda path: parse_mapping(self.text(written, place), str(path), self._problems, on_word),
+            lambda path: parse_mapping(self.text(written, place), str(path), self._problems, self._word),
+        )
+
+    def peek(self, written: str, place: Place) -> Map:
+        """Another program's own file, whose spelling is not ours to judge."""
+        return self._once(
+            self._peeked,
+            written,
+            lambda path: parse_mapping(self.text(written, place), str(path), Problems(str(path))),
         )
 
     def _once(self, known: dict[str, T], written: Any, make: Callable[[Path], T]) -> T:

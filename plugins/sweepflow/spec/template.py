@@ -17,7 +17,7 @@ class Evaluator(Protocol):
     def value(self, expression: Expression) -> Any: ...
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Template:
     render: Callable[[Evaluator], Any]
     expressions: tuple[Expression, ...]

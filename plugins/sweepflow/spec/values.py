@@ -52,6 +52,8 @@ NOTHING = Raw()
 
 
 class Map(dict[Any, Any]):
+    __slots__ = ("place", "places")
+
     def __init__(self, place: Place) -> None:
         self.place = place
         self.places: dict[Any, Place] = {}
@@ -62,6 +64,8 @@ class Map(dict[Any, Any]):
 
 
 class Seq(list[Any]):
+    __slots__ = ("place", "places")
+
     def __init__(self, place: Place) -> None:
         self.place = place
         self.places: list[Place] = []

@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from sweepflow.spec import pending
-from sweepflow.spec.values import as_text, is_bool, is_unset
+from sweepflow.spec.values import Float, as_text, is_bool, is_unset, scalar
 
 _BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_/][\w./-]*", re.ASCII).fullmatch
+_PADDED = re.compile(r"0[0-9]+").fullmatch
+_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]+").fullmatch
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
@@ -40,14 +42,20 @@ def _flow(value: Any) -> str:
     return value if isinstance(value, str) and _BARE(value) else _scalar(value)
 
 
-def as_json_file(value: Any, indent: str = "") -> str:
-    if isinstance(value, dict) and value:
-        inner = indent + "  "
-        items = (f"{inner}{quoted(as_text(key))}: {as_json_file(item, inner)}" for key, item in value.items())
-        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+def json_member(key: Any, value: Any, indent: str = "  ") -> str:
+    return f"{indent}{quoted(as_text(key))}: {_json(value, indent)}"
+
+
+def json_object(members: list[str], indent: str = "") -> str:
+    return "{\n" + ",\n".join(members) + f"\n{indent}}}" if members else "{}"
+
+
+def _json(value: Any, indent: str) -> str:
+    if isinstance(value, dict):
+        return json_object([json_member(key, item, indent + "  ") for key, item in value.items()], indent)
     if isinstance(value, list):
-        return "[" + ", ".join(as_json_file(item, indent) for item in value) + "]"
-    return "{}" if isinstance(value, dict) else _scalar(value)
+        return "[" + ", ".join(_json(item, indent) for item in value) + "]"
+    return _scalar(value)
 
 
 def _scalar(value: Any) -> str:
@@ -55,12 +63,26 @@ def _scalar(value: Any) -> str:
         return "null"
     if isinstance(value, str):
         return quoted(value)
+    if is_bool(value):
+        return "true" if value else "false"
     if isinstance(value, int):
-        return json.dumps(bool(value) if is_bool(value) else int(value))
+        # To one reader 010 is eight, and to another it is an error.
+        return quoted(as_text(value)) if _PADDED(as_text(value)) else str(int(value))
     if not math.isfinite(value):
         return json.dumps(float(value))
+    if isinstance(value, Float) and _DECIMAL(value.text):
+        return value.text
     digits, e, exponent = repr(float(as_text(value))).partition("e")
     return f"{digits}{'' if '.' in digits else '.0'}{e}{exponent}"
+
+
+def unspelled(value: Any) -> Any:
+    """With 0.90 and 9e-1 as the one number that they are."""
+    if isinstance(value, dict):
+        return {key: unspelled(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(unspelled, value))
+    return scalar(repr(float(value))) if isinstance(value, Float) and math.isfinite(value) else value
 
 
 def quoted(text: str) -> str:

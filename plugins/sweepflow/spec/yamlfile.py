@@ -19,6 +19,8 @@ from sweepflow.spec.values import Map, Place, Seq, Written, is_number, scalar, s
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+_TEXT_TAGS = ("!", _CORE + "str")
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?").fullmatch
 _NO_KEY, _MERGE = object(), object()
 _OLD_BOOLEANS = {spell(word) for word in ("yes", "no", "on", "off") for spell in (str, str.title, str.upper)}
 
@@ -68,14 +70,19 @@ class _Builder:
         self._weight = 0
         self._aliased = 0
         self._previous: Any = None
+        self._place = Place(file, 1)
+        self._deepest = limits.DEPTH.value
 
     def take(self, event: Any) -> None:
-        place = Place(self._file, event.start_mark.line + 1)
+        place = self._place
+        if (line := event.start_mark.line + 1) != place.line:
+            place = self._place = Place(self._file, line)
         if isinstance(event, yaml.ScalarEvent):
             self._scalar(event, place)
         elif isinstance(event, yaml.CollectionStartEvent):
             _check_tag(event.tag, place)
-            limits.DEPTH.check(len(self._open) + 1, "the nesting reaches", place)
+            if len(self._open) >= self._deepest:
+                raise limits.DEPTH.exceeded(len(self._open) + 1, "the nesting reaches", place)
             value = Map(place) if isinstance(event, yaml.MappingStartEvent) else Seq(place)
             self._open.append(
                 _Open(value, event.anchor, self._weight, isinstance(value, Map) and bool(event.flow_style))
@@ -88,7 +95,8 @@ class _Builder:
         self._previous = event
 
     def _scalar(self, event: Any, place: Place) -> None:
-        _check_tag(event.tag, place)
+        if event.tag:
+            _check_tag(event.tag, place)
         value = text = event.value
         if event.style == '"':
             check_text(text, place)
@@ -96,11 +104,14 @@ class _Builder:
             value = Written(text)
             value.is_block = event.style in ("|", ">")
             value.place = Place(place.file, event.start_mark.line + 1 + value.is_block)
-        elif event.tag not in ("!", _CORE + "str") and (event.tag or not event.style):
+        elif event.tag not in _TEXT_TAGS if event.tag else not event.style:
             value = _MERGE if text == "<<" and self._wants_key() else scalar(text)
             if self._on_word and text in _OLD_BOOLEANS and not self._wants_key():
                 value = self._on_word(text, place)
-            if not text:
+            if "," in text and _DECIMAL_COMMA(text):
+                fix = f'write {text.replace(",", ".")} for a number, or "{text}" for the text'
+                self._problems.warn(place, f"{text} is text, not a number with a decimal comma", fix)
+            elif not text:
                 self._require_colon(Place(place.file, self._previous.start_mark.line + 1))
         weight = limits.VALUE_WEIGHT + len(text)
         self._weight += weight
@@ -162,11 +173,12 @@ class _Builder:
             self.root = self.root if value is None else value
             return
         parent = self._open[-1]
-        parent.depth = max(parent.depth, depth + 1)
+        if depth >= parent.depth:
+            parent.depth = depth + 1
         if isinstance(parent.value, Seq):
             parent.value.put(value, place)
         elif parent.key is _NO_KEY:
-            if isinstance(value, Map | Seq):
+            if depth:
                 raise _doubled_braces(place)
             parent.key, parent.key_place = value, place
         else:
