@@ -15,12 +15,11 @@ LACKING = "sweepflow: missing output: "
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})")
 _REPLICAS = 'export SWEEPFLOW_NODE_RANK="$BEAKER_REPLICA_RANK" MASTER_ADDR="$BEAKER_LEADER_REPLICA_HOSTNAME"'
 # A container's first process gets the signal alone, and its end kills the rest before they have saved.
+# So the command gets a process group, by job control, whose own remarks are kept out of the log.
 _WATCHED = """\
-set -m
-(
+{{ set -m; (
 {command}
-) &
-set +m
+) 2>&3 3>&- & set +m; }} 3>&2 2>/dev/null
 trap 'kill -TERM -- -$!; while kill -0 -- -$! 2>/dev/null; do sleep 0.2; done; exit 143' TERM
 wait $!"""
 _CHECKING = f"""\
