@@ -40,7 +40,7 @@ def read_metrics(files: list[Path], folder: Path, *, growing: bool = False) -> R
     return found
 
 
-def _is_inside(path: Path, folder: Path) -> bool:
+def is_inside(path: Path, folder: Path) -> bool:
     return path.resolve().is_relative_to(folder.resolve())
 
 
@@ -60,7 +60,7 @@ def _trainer_state(run: Path) -> Path | None:
 
 def _read(file: Path, folder: Path, growing: bool) -> Readings:
     try:
-        if not _is_inside(file, folder):
+        if not is_inside(file, folder):
             raise Unreadable("it lies outside the job's folder")
         text = _text(file)
         is_json = text.lstrip().startswith(("{", "[")) or file.suffix.lower() in (".json", ".jsonl")
