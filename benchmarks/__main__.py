@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import board, cli, machine, output, soak
+from benchmarks import board, cli, growth, machine, many, output, soak
 from benchmarks.dag import command as dag
 from benchmarks.errors import BenchmarkError
 from benchmarks.queue import command as queue
@@ -30,6 +30,10 @@ BENCHMARKS = {
     "dag": Benchmark("building a large DAG, beside dag-factory", dag.add_arguments, dag.run),
     "cli": Benchmark("`sweepflow plan`, beside Snakemake's dry run", cli.add_arguments, cli.run),
     "board": Benchmark("`status` and the board, on 5,000 jobs", board.add_arguments, board.run),
+    "growth": Benchmark("the commands on 2,000 and 20,000 jobs", growth.add_arguments, growth.run),
+    "many": Benchmark(
+        "thousands of short jobs through Airflow", many.add_arguments, many.run, by_default=False
+    ),
     "output": Benchmark("a job that prints a million lines", output.add_arguments, output.run),
     "soak": Benchmark("short jobs under random kills", soak.add_arguments, soak.run, by_default=False),
 }

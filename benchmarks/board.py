@@ -1,7 +1,6 @@
 """How long `status` and the board take to answer on a large plan."""
 
 import argparse
-import json
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,29 +9,15 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks import paths, product
+from benchmarks import paths, product, study
 from benchmarks.errors import BenchmarkError
 from benchmarks.options import add_repeats, count
 from benchmarks.plan import GPUS
 from benchmarks.processes import call, scratch, wait_until
 from benchmarks.report import Outcome, progress, row, say, table
-from sweepflow.catalog.listing import find_listing
 from sweepflow.embedded.settings import USER, stored_settings
 from sweepflow.store.activity import running_jobs
-from sweepflow.store.experiment import Experiment
 from sweepflow.store.home import Home
-from sweepflow.store.records import Attempt, Mirror, Record, Run
-
-_SEEDS = 10
-_EXPERIMENT = """
-jobs:
-  train:
-    matrix: {{setting: "${{{{ range({settings}) }}}}", seed: "${{{{ range({seeds}) }}}}"}}
-    run: sleep 3600
-    gpus: 1
-    estimate: 1h
-    outputs: [metrics.json]
-"""
 
 
 @dataclass(frozen=True)
@@ -50,17 +35,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Outcome:
     product.compile_bytecode()
-    settings = -(-options.jobs // _SEEDS)
     with scratch() as folder:
         env = product.isolated(folder)
         for name in ("ended", "live"):
-            text = _EXPERIMENT.format(settings=settings, seeds=_SEEDS)
-            (folder / "experiments" / f"{name}.yaml").write_text(text)
+            jobs = study.write_grid(folder / "experiments" / f"{name}.yaml", options.jobs)
         try:
             rows = list(_measure_both(folder, env, options.repeats))
         finally:
             call([paths.SWEEPFLOW, "down", "--stop-jobs"], env)
-    say(f"## Looking at {settings * _SEEDS:,} jobs")
+    say(f"## Looking at {jobs:,} jobs")
     table("situation", "asked", f"wall time, median of {options.repeats}", "first", "slowest")
     for each in rows:
         times = (each.median_seconds, each.seconds[0], max(each.seconds))
@@ -83,25 +66,12 @@ def _measure_both(folder: Path, env: Mapping[str, str], repeats: int) -> Iterato
 
     progress("starting Airflow")
     call([paths.SWEEPFLOW, "up"], env)
-    _write_ended_run(home, "ended")
+    study.write_run(home, "ended")
     yield from measure("every job done", "ended")
     progress("starting a run")
     call([paths.SWEEPFLOW, "run", folder / "experiments/live.yaml", "--detach"], env)
     wait_until(lambda: len(running_jobs(home)) == GPUS, "every GPU to have a job")
     yield from measure(f"a live run, {GPUS} jobs running", "live")
-
-
-def _write_ended_run(home: Home, name: str) -> None:
-    """The records that such a run leaves, without the hours that it would take."""
-    experiment, began = Experiment(home, name), time.time() - 86400
-    for place, job in enumerate(find_listing(home, name).stored(home).plan().jobs):
-        start = began + place // GPUS * 60
-        gpus = (place % GPUS,)
-        attempt = Attempt(1, f"{place:016x}", "ended", "done", start, job.fingerprint, start + 59, gpus=gpus)
-        experiment.folder(job.id).save(Record(job.id, (attempt,)))
-        (experiment.folder(job.id).path / "metrics.json").write_text(json.dumps({"loss": 1 / (1 + place)}))
-    experiment.save_mirror("ended", Mirror("success"))
-    experiment.save_run(Run("ended", began))
 
 
 def _logged_in(home: Home) -> httpx.Client:

@@ -8,6 +8,8 @@ from itertools import pairwise
 
 import pytest
 
+from sweepflow.catalog.listing import find_listing
+from sweepflow.store.records import Attempt, Record
 from tests.support.lab import QUICK, REPO, WAIT
 from tests.support.waiting import until
 
@@ -47,6 +49,28 @@ def test_jobs_of_every_width_share_no_gpu_keep_their_order_and_are_not_repeated(
     assert set(study.starts().values()) == {1}
     assert {task["state"] for task in study.tasks().values()} == {"success"}
     assert "done already" in study.task_log("train-1")
+
+
+def test_many_tasks_with_nothing_to_run_end_at_once_and_can_still_be_cleared(airflow):
+    many = {"matrix": {"n": list(range(55))}}
+    study = airflow.study("bulk", {"old": many, "held": many | {"hold": True}, "last": {"after": "old"}})
+    study.start("--only", "held")
+    airflow.cli("cancel", "bulk", "held")
+    assert study.finish() == "failed"
+    for job in find_listing(airflow.home, "bulk").stored(airflow.home).plan().jobs[:55]:
+        attempt = Attempt(1, job.id, "earlier", "done", 1.0, job.fingerprint, 2.0)
+        study.store.folder(job.id).save(Record(job.id, (attempt,)))
+    assert study.task_log("old-0") == study.task_log("held-0") == ""
+    airflow.cli("release", "bulk", "held-0")
+    airflow.cli("retry", "bulk", "held-0")
+    study.reaches("held-0", "done")
+    study.finish()
+
+    study.run("--only", "last", "--only", "old")
+    assert (study.task_log("old-0"), study.starts()) == ("", {"held-0": 1, "last": 1})
+    study.clear("old-0")
+    study.started("old-0")
+    study.finish()
 
 
 def test_a_failure_blocks_only_what_needs_it_and_retry_unblocks_that(airflow):

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -116,7 +116,10 @@ def release(experiment: Experiment, run_id: str, jobs: Iterable[Job]) -> None:
 
 
 def end(experiment: Experiment, run_id: str, jobs: Iterable[str], ending: Ending) -> None:
-    endings = dict.fromkeys(jobs, ending)
+    end_each(experiment, run_id, dict.fromkeys(jobs, ending))
+
+
+def end_each(experiment: Experiment, run_id: str, endings: Mapping[str, Ending]) -> None:
     experiment.change_controls(run_id, lambda old: replace(old, endings={**old.endings, **endings}))
 
 

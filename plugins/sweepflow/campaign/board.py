@@ -34,7 +34,7 @@ class Campaign:
         self.records = Records(self.experiment)
         self.jobs = (*plan.jobs, *retired)
         self.by_id = {job.id: job for job in self.jobs}
-        self._order = (*in_order(plan), *retired)
+        self.in_order = (*in_order(plan), *retired)
         self._chosen = selected(plan, run.request)
         self._misfits = {} if run.cluster else misfits(plan, machine, rehearsal=self.experiment.rehearsal)
         self._releasers = releasers_of(plan)
@@ -73,7 +73,7 @@ class Campaign:
     def judge(self, facts: Facts, mirror: Mirror | None = None) -> "Board":
         """On these facts, which for a what-if need not be the true ones."""
         standings: dict[str, Standing] = {}
-        for job in self._order:
+        for job in self.in_order:
             standings[job.id] = standing_of(job, facts, standings.__getitem__)
         for job in self.jobs[len(self.plan.jobs) :]:
             if standings[job.id].pending:
@@ -85,7 +85,7 @@ class Campaign:
     def _wait_behind_tasks(self, standings: dict[str, Standing], tasks: Mapping[str, Task]) -> None:
         """Airflow orders tasks, not jobs: an ended job's task still waits for the jobs before it."""
         behind: dict[str, tuple[str, ...]] = {}
-        for job in self._order:
+        for job in self.in_order:
             standing = standings[job.id]
             if standing.state == "running" or tasks.get(job.id, _UNSEEN).finished:
                 continue

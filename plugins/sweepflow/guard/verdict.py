@@ -23,7 +23,7 @@ from sweepflow.store.records import Attempt, Controls, Record, Stop, Streak
 def conclude(
     order: Order, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None
 ) -> None:
-    attempt = _judged(order.job, record, attempt, stop, failure)
+    attempt = judged(order.job, record, attempt, stop, failure)
     if attempt.outcome in ("done", "failed") and not attempt.retry and order.failure_streak:
         # Before the record, or the dispatcher would start the next of the entry in between.
         with suppress(OSError):
@@ -70,7 +70,7 @@ def _write_off(folder: JobFolder, job: Job, stop: Stop | None, failure: Failure 
     attempt = record.attempts[-1]
     attempt = replace(attempt, ended=attempt.ended or _last_seen(folder, attempt), detail=detail)
     failure = failure and replace(failure, lines=tuple(last_lines(folder.log(attempt.number), 8)))
-    _record(folder, record, _judged(job, record, attempt, folder.stop_asked(attempt) or stop, failure))
+    _record(folder, record, judged(job, record, attempt, folder.stop_asked(attempt) or stop, failure))
 
 
 def interrupt(folders: Sequence[JobFolder]) -> None:
@@ -81,9 +81,7 @@ def interrupt(folders: Sequence[JobFolder]) -> None:
         time.sleep(0.1)
 
 
-def _judged(
-    job: Job, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None
-) -> Attempt:
+def judged(job: Job, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None) -> Attempt:
     """A job that we stopped is never done, whatever its exit status."""
     same_round = [
         each

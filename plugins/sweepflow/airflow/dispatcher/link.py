@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from sqlalchemy.exc import DBAPIError
 
-from sweepflow.airflow.dispatcher import tables
+from sweepflow.airflow.dispatcher import bulk, tables
 from sweepflow.airflow.dispatcher.decider import Decider, Live
-from sweepflow.airflow.dispatcher.placement import moves
+from sweepflow.airflow.dispatcher.placement import Decision, moves
 from sweepflow.airflow.dispatcher.stops import enforce
 from sweepflow.airflow.dispatcher.tables import RunRow, TaskRow
 from sweepflow.airflow.pools import pools_for
@@ -82,8 +82,7 @@ class Link:
         for name, live in lives.items():
             if decision := decisions.get((name, live.campaign.run.id)):
                 enforce(live.campaign, rows[name], decision.running)
-                for task, place in moves(decision, rows[name]):
-                    tables.move(name, live.campaign.run.id, task, place)
+                _apply(decision, rows[name])
 
     def _read_catalog(self) -> None:
         errors = self._catalog.refresh()
@@ -171,6 +170,15 @@ class Link:
         if str(error) != self._complaint:
             self._complaint = str(error)
             _log.warning("The dispatcher will try again: %s", error)
+
+
+def _apply(decision: Decision, tasks: list[TaskRow]) -> None:
+    name, run_id = decision.board.campaign.plan.name, decision.board.facts.run.id
+    if ended := bulk.endable(decision.board, tasks):
+        bulk.note_endings(decision.board, ended)
+        tables.end(name, run_id, ended)
+    for task, place in moves(decision, [task for task in tasks if task.task_id not in ended]):
+        tables.move(name, run_id, task, place)
 
 
 def _mirror(run: RunRow, tasks: Iterable[TaskRow]) -> Mirror:

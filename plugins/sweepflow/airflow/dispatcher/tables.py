@@ -1,7 +1,8 @@
-"""All that we read from Airflow's database, and the one thing that we write to it."""
+"""All that we read from Airflow's database, and all that we write to it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from airflow.models.dag import DagModel
@@ -9,9 +10,12 @@ from airflow.models.dagrun import DagRun
 from airflow.models.pool import Pool
 from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, case, or_, select, update
 
 from sweepflow.airflow.pools import Place
+from sweepflow.store.records import AIRFLOW_RETRIES
+
+_IDS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,23 @@ def move(dag_id: str, run_id: str, task: TaskRow, place: Place) -> bool:
     )
     with create_session() as session:
         return session.connection().execute(statement).rowcount == 1
+
+
+def end(dag_id: str, run_id: str, states: Mapping[str, str]) -> None:
+    """Give tasks that have not started their final states, as Airflow does for an EmptyOperator."""
+    ti, now = TaskInstance, datetime.now(UTC)
+    untried = (or_(ti.state.is_(None), ti.state == "scheduled"), ti.max_tries == AIRFLOW_RETRIES)
+    # A clear raises `max_tries` by the number of tries, so there must have been one.
+    tries = case((ti.try_number == 0, 1), else_=ti.try_number)
+    with create_session() as session:
+        for state in set(states.values()):
+            ids = [task for task in states if states[task] == state]
+            for some in (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE)):
+                session.connection().execute(
+                    update(ti)
+                    .where(ti.dag_id == dag_id, ti.run_id == run_id, ti.task_id.in_(some), *untried)
+                    .values(state=state, try_number=tries, start_date=now, end_date=now, duration=0)
+                )
 
 
 def make_pools(pools: Mapping[str, tuple[int, str]]) -> None:

@@ -13,6 +13,7 @@ from sweepflow.backends.beaker.specs import name_of, stem_of
 from sweepflow.campaign import actions
 from sweepflow.catalog.plans import Stored
 from sweepflow.guard.causes import Failure
+from sweepflow.guard.verdict import judged
 from sweepflow.plan import Job
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import write_text
@@ -124,10 +125,7 @@ class _Away:
             return
         else:
             failure = verdict.failure_of(self._job, telling, log)
-        done = replace(attempt, outcome="done")
-        self._folder.save_attempt(
-            record, verdict.failed(self._job, attempt, failure, record) if failure else done
-        )
+        self._folder.save_attempt(record, judged(self._job, record, attempt, None, failure))
 
     def _stopped(self, record: Record, attempt: Attempt, detail: str) -> None:
         """The ending goes on record first: bringing an older result back takes the attempt away."""

@@ -1,7 +1,6 @@
 """What an experiment's end on Beaker means for its job."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sweepflow.backends.beaker.model import Execution
 from sweepflow.backends.beaker.script import LACKING
@@ -43,16 +42,3 @@ def failure_of(job: Job, execution: Execution | None, log: Sequence[str]) -> Fai
     if log and log[-1].startswith(LACKING):
         return Failure(causes.OUTPUTS, log[-1].removeprefix(LACKING), causes.last_of(log[:-1]))
     return causes.diagnose(execution.exit_code, log, kernel_killed=False)
-
-
-def failed(job: Job, attempt: Attempt, failure: Failure, record: Record) -> Attempt:
-    same_run = [each for each in record.attempts if each.run_id == attempt.run_id]
-    retry = causes.deserves_retry(job, failure.cause, same_run)
-    return replace(
-        attempt,
-        outcome="failed",
-        cause=failure.cause,
-        detail=failure.detail,
-        lines=failure.lines,
-        retry=retry,
-    )

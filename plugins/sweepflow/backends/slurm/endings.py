@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweepflow.backends.slurm.client import Listed
+from sweepflow.campaign.actions import end_each
 from sweepflow.campaign.board import Campaign
 from sweepflow.catalog.plans import Stored
 from sweepflow.gpus.machine import USUAL_COUNT, virtual_machine
@@ -83,4 +84,4 @@ def _end(
         if standings[job].state != "blocked"
         and set(standings[job].waits_on).isdisjoint(plan.by_id[job].needs)
     }
-    experiment.change_controls(run_id, lambda old: replace(old, endings={**old.endings, **own}))
+    end_each(experiment, run_id, own)
