@@ -54,8 +54,12 @@ def test_a_config_keeps_what_its_base_meant() -> None:
     written = "\n".join(FILES["config"](base).jobs[0].command.split("\n")[2:-2])
     assert "python: 3.10\n" in written
     assert yaml.safe_load(written) == {
-        "lr": [1e-5, 1e-3], "python": 3.1, "shard": ["007", "010", "08"],
-        "save": "no", "day": "2024-01-05", "steps": 1000,
+        "lr": [1e-5, 1e-3],
+        "python": 3.1,
+        "shard": ["007", "010", "08"],
+        "save": "no",
+        "day": "2024-01-05",
+        "steps": 1000,
     }
     assert len({FILES["config"](text).jobs[0].fingerprint for text in (b"a: 0.90", b"a: 9e-1")}) == 1
 
@@ -137,8 +141,3 @@ def test_a_forms_own_fields_take_what_people_type() -> None:
     assert form.read({"only_jobs": [" a\r", " "]}).only == ("a",)
     with pytest.raises(UsageError, match="did you mean 'only_jobs'"):
         form.read({"only_job": ["a"]})
-
-
-def test_a_number_in_quotes_is_not_repeated() -> None:
-    refused(entry("run: x ${{ params.n * 2 }}", "params: {n: '3'}"), "'3' is text", "| int")
-    assert job_of("run: x ${{ '0' * 2 }}${{ '-' * 2 }}").command == "x 00--"

@@ -102,3 +102,14 @@ def test_the_word_no_is_false_in_a_condition() -> None:
 
 def test_constants_hold_no_expressions() -> None:
     refused(entry("", "vars: {v: '${{ 1 }}'}"), "under 'let'", line=1)
+
+
+def test_a_number_in_quotes_is_not_repeated() -> None:
+    refused(entry("run: x ${{ params.n * 2 }}", "params: {n: '3'}"), "'3' is text", "| int")
+    assert job_of("run: x ${{ '0' * 2 }}${{ '-' * 2 }}").command == "x 00--"
+
+
+def test_a_filter_gives_a_real_list() -> None:
+    run = "x ${{ 'some' if [1] | select('even') else 'no' }} ${{ [1, 2] | map('string') | length }}"
+    assert job_of(f"run: {run} ${{{{ [[1], [2]] | sum(start=[0]) }}}}").command == "x no 2 0 1 2"
+    refused(entry("run: x ${{ 1[2:] }}"), "1 has no items")

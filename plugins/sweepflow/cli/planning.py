@@ -19,6 +19,7 @@ from sweepflow.words import count, some, span
 
 if TYPE_CHECKING:
     from sweepflow.campaign.freshness import Prospect
+    from sweepflow.store.experiment import Experiment
 
 
 def check(
@@ -55,19 +56,14 @@ def plan(
     ] = None,
 ) -> None:
     """List the jobs, with totals."""
-    from sweepflow.campaign.estimates import expected_hours
     from sweepflow.store.experiment import Experiment
-    from sweepflow.store.records import Record
 
     source = source_of(file, variant, sets, args, site)
     if explain is not None:
         return print_explanation(source, explain, as_json)
     compiled = load_plan(source)
     experiment = Experiment(Home.current(), compiled.name)
-    has_history = experiment.path.exists() and any(job.estimate is None for job in compiled.jobs)
-    hours = expected_hours(
-        compiled.jobs, (lambda job: experiment.folder(job).record()) if has_history else Record, correct=False
-    )
+    hours = _hours(compiled, experiment)
     if not diff:
         return print_json(_plan_json(compiled, hours)) if as_json else _print_plan(compiled, hours)
     from sweepflow.campaign.freshness import review
@@ -86,6 +82,14 @@ def schema() -> None:
     from sweepflow.spec.schema import text
 
     print(text(), end="")
+
+
+def _hours(compiled: Plan, experiment: "Experiment") -> dict[str, float]:
+    from sweepflow.campaign.estimates import expected_hours, stated_hours
+
+    if experiment.path.exists() and any(job.estimate is None for job in compiled.jobs):
+        return expected_hours(compiled.jobs, lambda job: experiment.folder(job).record(), correct=False)
+    return {job.id: stated_hours(job) for job in compiled.jobs}
 
 
 def _deps(job: Job) -> list[str]:

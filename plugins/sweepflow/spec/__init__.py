@@ -39,9 +39,9 @@ def at_start(job: Job, *, env: Mapping[str, str], attempt: int, oom_count: int, 
     """
     if job.late is None:
         return job
-    from sweepflow.spec import late
+    from sweepflow.spec import thawing
 
-    return late.thaw(job, env, {"attempt": attempt, "oom_count": oom_count, "resume": resume})
+    return thawing.thaw(job, env, {"attempt": attempt, "oom_count": oom_count, "resume": resume})
 
 
 def same_value(typed: str, job: Job, axis: str) -> bool:

@@ -146,7 +146,7 @@ def mapping(value: Any) -> dict[Any, Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class OneOf:
     words: tuple[str, ...]
 
     def __call__(self, value: Any) -> str:
@@ -155,8 +155,8 @@ class Choice:
         return word
 
 
-def choice(*words: str) -> Choice:
-    return Choice(words)
+def choice(*words: str) -> OneOf:
+    return OneOf(words)
 
 
 def flat(value: Any) -> Iterator[Any]:

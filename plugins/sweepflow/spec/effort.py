@@ -4,13 +4,14 @@ Steps, not seconds: a file must give the same plan on a busy machine as on an id
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sweepflow.spec import limits
 
-# An item of a list is one step, and these are in proportion to the time that they take.
-CALL = 4
+# Steps, in rough proportion to the time that they take.
+_CALL = 6
+_ITEM = 2
 _CHARACTERS_A_STEP = 16
 _SLOW_CHARACTER = 10
 # Filters that go through a text in Python.
@@ -51,16 +52,10 @@ def spend(steps: int) -> None:
 
 def spend_on(name: str, values: Iterable[Any]) -> None:
     """For a call of the filter, test, function or operator of that name."""
-    steps = CALL
+    steps = _CALL
     for value in () if name in _QUICK else values:
         if isinstance(value, str):
             steps += len(value) * _SLOW_CHARACTER if name in _SLOW else len(value) // _CHARACTERS_A_STEP
         elif isinstance(value, list | dict):
-            steps += len(value) * (_SLOW_CHARACTER if name in _SLOW else 1)
+            steps += len(value) * (_SLOW_CHARACTER if name in _SLOW else _ITEM)
     spend(steps)
-
-
-def stepwise(items: Iterator[Any]) -> Iterator[Any]:
-    for item in items:
-        spend(2)
-        yield item

@@ -92,7 +92,6 @@ def _compile(source: str) -> Callable[[Names], Any]:
         context = Context(SANDBOX, {"scope": names}, None, {})
         for _ in render(context):
             pass
-        # A filter's work may be put off until its result is read.
         return settle(context.vars["result"])
 
     return functools.partial(effort.counted, evaluate)
@@ -131,6 +130,12 @@ class _Rewriter(NodeTransformer):
         elif node.value == math.inf:
             raise Mistake("a number here is too large", "use a smaller one")
         return node
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        """Python would print a warning of its own while it compiles this."""
+        if isinstance(node.node, nodes.Const) and not isinstance(node.node.value, str):
+            raise Mistake(f"{node.node.value} has no items", "put [...] after a text, a list or a mapping")
+        return self.generic_visit(node)
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         if node.name not in SANDBOX.filters:

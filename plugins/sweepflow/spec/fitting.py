@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from sweepflow.spec import command, convert, launcher, paths, wrapper
+from sweepflow.spec import convert, fingerprints, launcher, paths, wrapper
 from sweepflow.spec.draft import Draft
 from sweepflow.spec.harness import Harness
 from sweepflow.spec.launcher import Launcher
@@ -54,7 +54,11 @@ class Fitter:
             around = draft.attempt("template", entry.template, self._problems, work) or around
         in_tasks = srun or launch.on_each_node
         harness = Harness(draft.dir, config_path, launch.name, launch.flags, *around, in_tasks)
-        return harness, [launch.name, launch.portable, command.without(self._root, around.text.rstrip())]
+        return harness, [
+            launch.name,
+            launch.portable,
+            fingerprints.portable(self._root, around.text.rstrip()),
+        ]
 
     def _wrapper(self, draft: Draft, template: Template) -> _Wrapper:
         value = draft.early("template", template, in_path=True)
@@ -74,7 +78,7 @@ class Fitter:
             raise Mistake(message, "remove 'launcher', or give this job slurm: {srun: false}")
         gpus, nodes = draft.checked("gpus", self._problems) or 0, draft.checked("nodes", self._problems) or 1
         if (case := (chosen, gpus, nodes, cwd)) not in self._launches:
-            anywhere = replace(chosen, options=command.without(self._root, chosen.options))
+            anywhere = replace(chosen, options=fingerprints.portable(self._root, chosen.options))
             portable = launcher.flags(anywhere, gpus, nodes) + f" on {gpus}" * (chosen.name == "deepspeed")
             flags = launcher.flags(self._on_lease(chosen, cwd, draft.entry.places["launcher"]), gpus, nodes)
             self._launches[case] = _Launch(chosen.name, flags, portable, nodes > 1)

@@ -6,7 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from sweepflow.plan import Gate, Job, Plan, Source
-from sweepflow.spec import clusters, command, convert, graph, ids, keys, limits, paths, quoting, settings
+from sweepflow.spec import (
+    clusters,
+    convert,
+    fingerprints,
+    graph,
+    ids,
+    keys,
+    limits,
+    paths,
+    points,
+    quoting,
+    settings,
+    variables,
+)
 from sweepflow.spec.harness import Harness
 from sweepflow.spec.problems import Mistake, Problems, closest, suggest
 from sweepflow.spec.values import Map, Place, plain, shown
@@ -153,9 +166,9 @@ class FlatPlan:
             name=get("name", convert.text, job_id),
             command=text,
             cwd=paths.anchored(cwd, self._folder) if cwd else self._folder,
-            fingerprint=command.fingerprint(written, env, secrets, cwd, inputs),
+            fingerprint=fingerprints.of(written, env, secrets, cwd, inputs),
             axes=plain(axes),
-            labels=command.labels(axes),
+            labels=points.labels(axes),
             reservation=reservation,
             outputs=get("outputs", lambda value: tuple(paths.outputs(paths.typed(value))), ()),
             inputs=inputs,
@@ -224,7 +237,7 @@ def _fitted(written: Iterable[str]) -> dict[str, str]:
 
 
 def _env(value: Any) -> tuple[dict[str, str], dict[str, str]]:
-    return command.merged_env([command.env_layer(paths.typed(convert.mapping(value)))])
+    return variables.merged([variables.layer(paths.typed(convert.mapping(value)))])
 
 
 def _path(value: Any) -> str:

@@ -6,14 +6,14 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from jinja2 import StrictUndefined, Undefined, pass_context
+from jinja2 import StrictUndefined, Undefined
 
 from sweepflow import training
 from sweepflow.spec import arguments, effort, limits
 from sweepflow.spec.pending import Pending
 from sweepflow.spec.problems import Mistake
 from sweepflow.spec.sandbox import Sandbox
-from sweepflow.spec.sizes import GROWING, check_growth, metered, settle, weight
+from sweepflow.spec.sizes import GROWING, check_growth, collected, settle, weight
 from sweepflow.spec.values import Raw, Split, as_text, is_bool, plain
 
 
@@ -103,7 +103,8 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     def counted(*args: Any, **kwargs: Any) -> Any:
         effort.spend_on(name, args)
         result = original(*args, **kwargs)
-        return effort.stepwise(result) if isinstance(result, Iterator) else result
+        # A lazy result would always count as true, and have no length.
+        return collected(result) if isinstance(result, Iterator) else result
 
     return counted
 
@@ -141,8 +142,6 @@ def _sandbox() -> Sandbox:
     filters.update(raw=_raw, join=_join, sum=_sum, default=_default, d=_default, tojson=_tojson)
     filters["nested"] = lambda mapping: arguments.nested(settle(mapping))
     filters["under"] = lambda mapping, key: {name: {key: item} for name, item in mapping.items()}
-    original_map = filters["map"]
-    filters["map"] = pass_context(lambda *args, **kwargs: metered(original_map(*args, **kwargs)))
     filters["string"] = lambda value: as_text(settle(value))
     tests: dict[str, Any] = sandbox.tests
     tests.update(boolean=is_bool, true=lambda v: is_bool(v) and bool(v), false=lambda v: is_bool(v) and not v)

@@ -5,10 +5,18 @@ from functools import partial
 from typing import Any
 
 from sweepflow.plan import Gate, Job
-from sweepflow.spec import clusters, command, convert, keys, limits, paths, tracking
+from sweepflow.spec import (
+    clusters,
+    convert,
+    keys,
+    limits,
+    paths,
+    points,
+    tracking,
+)
 from sweepflow.spec.draft import Draft
 from sweepflow.spec.problems import Problems, suggest
-from sweepflow.spec.running import Runner
+from sweepflow.spec.rendering import Renderer
 from sweepflow.spec.template import Template
 from sweepflow.spec.values import is_unset, plain
 
@@ -22,14 +30,14 @@ class Finisher:
         self,
         folder: str,
         experiment: str,
-        runner: Runner,
+        renderer: Renderer,
         cluster: clusters.Cluster,
         reservations: Mapping[str, tuple[int, ...]],
         problems: Problems,
     ) -> None:
         self._folder = paths.escaped(folder)
         self._experiment = experiment
-        self._runner = runner
+        self._renderer = renderer
         self._cluster = cluster
         self._reservations = reservations
         self._problems = problems
@@ -70,14 +78,14 @@ class Finisher:
             name=entry.name,
             cwd=paths.anchored(cwd, self._folder) if cwd else self._folder,
             axes=plain(draft.point.axes),
-            labels=command.labels(draft.point.axes),
+            labels=points.labels(draft.point.axes),
             inputs=inputs,
             outputs=self._listed(draft, "outputs"),
             **shape,
             **self._settings(draft, _OTHERS),
             tracking=self._tracking(draft),
             **placed,
-            **self._runner.fields(draft, cwd, inputs, self._cluster.uses_srun(placed.get("slurm"))),
+            **self._renderer.fields(draft, cwd, inputs, self._cluster.uses_srun(placed.get("slurm"))),
         )
 
     def _settings(self, draft: Draft, names: tuple[str, ...]) -> dict[str, Any]:
@@ -92,12 +100,12 @@ class Finisher:
         if key not in draft.entry.lists:
             return ()
         work = partial(_entries, key)
-        found = [self._runner.once(draft, key, template, work) or () for template in draft.entry.lists[key]]
+        found = [self._renderer.once(draft, key, template, work) or () for template in draft.entry.lists[key]]
         return tuple(dict.fromkeys(item for items in found for item in items))
 
     def _cluster_layers(self, draft: Draft) -> dict[str, list[clusters.Settings | None]]:
         return {
-            key: [self._runner.once(draft, key, layer, partial(_cluster_layer, key)) for layer in layers]
+            key: [self._renderer.once(draft, key, layer, partial(_cluster_layer, key)) for layer in layers]
             for key, layers in draft.entry.clusters.items()
         }
 

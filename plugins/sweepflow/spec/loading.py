@@ -13,6 +13,7 @@ from sweepflow.spec.compiler import Compiler
 from sweepflow.spec.explaining import Origin
 from sweepflow.spec.flat import FlatPlan
 from sweepflow.spec.problems import Mistake, Problems, suggest
+from sweepflow.spec.toplevel import TopLevel
 
 
 def load(source: Source, runs: Path, read: document.Read, form: Mapping[str, Any]) -> Plan:
@@ -52,8 +53,8 @@ def _plan(
     site = sites.load(source.site, path, runs.parent, read, problems)
     if path.suffix.lower() != ".json":
         top, variants = document.Reader(read, problems).experiment(path, source.path, source.variant)
-        compiler = Compiler(top, source, path, form, read, problems)
-        return compiler.plan(runs, variants, site), compiler
+        compiler = Compiler(TopLevel(top, source, form, problems), variants, path, runs, read, problems)
+        return compiler.plan(site), compiler
     if source.variant or source.sets or source.args or form:
         raise Mistake("a flat plan has no variants, params or args", "leave out --variant, --set and --arg")
     text = document.read_text(path, source.path, read, problems.whole_file)

@@ -42,6 +42,10 @@ def identity(value: Any) -> str:
     return as_text(value)
 
 
+def labels(axes: Mapping[str, Any]) -> dict[str, str]:
+    return {str(axis): str(as_text(value)) for axis, value in axes.items()}
+
+
 def _meaning(value: Any) -> Any:
     """What is equal between `1e-5` and `0.00001`."""
     if isinstance(value, list):

@@ -1,6 +1,6 @@
 """What an expression may do: Jinja's sandbox, narrowed to plain data, and with a bound on sizes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined
@@ -38,10 +38,6 @@ class View(Mapping[str, Any]):
     def missing(self, key: str) -> Undefined:
         message = f"'{self.label}' has no {shown(key)}"
         return unknown(message, lambda: suggest(as_text(key), self, "add it"), "\0" not in as_text(key))
-
-
-def _listed(value: Any) -> Any:
-    return list(value) if isinstance(value, Iterator) else value
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -96,7 +92,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
         name = getattr(__obj, "__name__", "")
         effort.spend_on(name, (getattr(__obj, "__self__", None), *args))
         if name in GROWING:
-            args = tuple(map(_listed, args))
             method = getattr(__obj, "__wrapped__", __obj)
             check_growth(name, method.__self__, [*args, *kwargs.values()])
         return super().call(__context, __obj, *args, **kwargs)

@@ -59,7 +59,7 @@ def _section(about: Mapping[str, str], values: Mapping[str, keys.Key], forms: Ma
 
 def _kind(read: Callable[[Any], Any]) -> Schema:
     """What a converter takes."""
-    if isinstance(read, convert.Choice):
+    if isinstance(read, convert.OneOf):
         any_case = "|".join("".join(f"[{c}{c.upper()}]" for c in word) for word in read.words)
         return _any({"enum": list(read.words)}, {"type": "string", "pattern": f"^({any_case})$"})
     if read is convert.boolean:

@@ -23,17 +23,17 @@ class Params(View):
 
     label = "params"
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = values
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.given = given
         self.read: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:
-        value = self._values[name]
+        value = self.given[name]
         self.read.add(name)
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        return iter(self.given)
 
 
 class _PendingEnv(View):
@@ -75,13 +75,15 @@ class Scope:
         # Whether anything so far could come out otherwise at another point.
         self.varies = False
         self._globals = names
-        self._known: dict[str, tuple[Any, list[str]]] = {}
+        self._known: dict[str | Expression, tuple[Any, list[str]]] = {}
         self._working: dict[str, Place] = {}
 
     def value(self, expression: Expression) -> Any:
         if expression.source in RESERVED and expression.source in self.point.axes:
             name = expression.source
             raise expression.locate(Mistake(f"'{name}' is a reserved name", f"reach the axis as axes.{name}"))
+        if expression in self._known:
+            return self._again(expression)
         mark = len(self.late)
         try:
             value = expression(self)
@@ -89,8 +91,17 @@ class Scope:
             if mistake.certain or not self._read_variable(mark):
                 raise
             return self._guess(mark)
-        if len(self.late) > mark and isinstance(value, str) and pending.is_damaged(value):
+        if len(self.late) == mark:
+            return value
+        if isinstance(value, str) and pending.is_damaged(value):
             return self._guess(mark)
+        # It is asked for once more, when the job is frozen.
+        self._known[expression] = value, self.late[mark:]
+        return value
+
+    def _again(self, what: str | Expression) -> Any:
+        value, late = self._known[what]
+        self.late += late
         return value
 
     def _read_variable(self, mark: int) -> str:
@@ -126,9 +137,7 @@ class Scope:
 
     def _let(self, name: str) -> Any:
         if name in self._known:
-            value, late = self._known[name]
-            self.late += late
-            return value
+            return self._again(name)
         mark = len(self.late)
         let = self.lets[name]
         value = self.work_out(name, let.place, lambda: let.render(self))

@@ -10,7 +10,7 @@ from sweepflow.spec.document import absolute
 from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.values import Place, as_text, is_unset, plain, shown
 
-_POOLS = ("gpu", "cpu", "waiting", "staging", "default_pool")
+_POOLS = ("gpu", "cpu", "waiting", "staging", "slurm", "default_pool")
 GOALS = convert.choice("min", "max", "minimize", "maximize")
 EVENTS = convert.choice(*get_args(Event))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sweepflow.spec import clusters, command, convert, keys, paths
+from sweepflow.spec import clusters, convert, keys, paths, variables
 from sweepflow.spec.clusters import Site
 from sweepflow.spec.document import Read, read_text
 from sweepflow.spec.files import SITES, YAML_ENDINGS
@@ -71,17 +71,17 @@ def _site(written: Map, problems: Problems) -> Site:
                     if key in _SETTINGS
                     else _variables(top, key, problems)
                 )
-    env, _ = command.merged_env([found.get("env")])
-    multi_node_env, _ = command.merged_env([found.get("env"), found.get("multi_node_env")])
+    env, _ = variables.merged([found.get("env")])
+    multi_node_env, _ = variables.merged([found.get("env"), found.get("multi_node_env")])
     return Site(found.get("backend"), found.get("slurm"), found.get("beaker"), env, multi_node_env)
 
 
-def _variables(top: Map, key: str, problems: Problems) -> command.EnvLayer:
-    layer: command.EnvLayer = {}
+def _variables(top: Map, key: str, problems: Problems) -> variables.Layer:
+    layer: variables.Layer = {}
     for name, value, place in keys.section(top, key, problems):
         with problems.at(place):
             if isinstance(value, dict) and "secret" in value:
                 fix = "declare it under the experiment's 'env'"
                 raise Mistake(f"{name} is a secret, which a site profile cannot hold", fix)
-            layer |= command.env_layer({name: paths.typed(value)})
+            layer |= variables.layer({name: paths.typed(value)})
     return layer

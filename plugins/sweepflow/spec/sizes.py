@@ -56,14 +56,15 @@ class _Weigher:
         return as_text(self.take(key)) if isinstance(key, tuple) else self.take(key)
 
 
-def metered(items: Iterable[Any]) -> Iterator[Any]:
+def collected(items: Iterable[Any]) -> list[Any]:
     """Each result of `map` may be within the limit while all of them together are far beyond it."""
-    total, most = 0, limits.SIZE.value
+    found, total, most = [], 0, limits.SIZE.value
     for item in items:
         total += limits.VALUE_WEIGHT + (len(item) if isinstance(item, str | list) else 0)
         if total > most:
             raise limits.SIZE.exceeded(total, "the result has at least")
-        yield item
+        found.append(item)
+    return found
 
 
 def weight(value: Any) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from sweepflow.spec import limits
+from sweepflow.spec import limits, yamlerrors
 from sweepflow.spec.decoding import check_text, put_once
 from sweepflow.spec.problems import Mistake, Problems
 from sweepflow.spec.values import Map, Place, Seq, Written, is_number, scalar, shown
@@ -36,7 +36,7 @@ def parse(text: str, file: str, problems: Problems, on_word: OnWord | None = Non
         for event in yaml.parse(text, _LOADER):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, lines, file) from None
+        raise yamlerrors.explain(error, lines, file) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Mistake("this line holds a control character", "remove it", Place(file, line)) from None
@@ -216,30 +216,3 @@ def _with_merged(own: Map, sources: list[Map]) -> Map:
             if source is own or key not in result:
                 result.put(key, value, source.places[key])
     return result
-
-
-def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistake:
-    """The parser says what it expected. Say instead what the user most likely did."""
-    marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [
-        0
-    ]
-    line, problem, context = lines[marks[0]], error.problem or "", error.context or ""
-    place = Place(file, marks[0] + 1)
-    if re.match(r" *\t", line):
-        return Mistake("this line is indented with a tab", "indent with spaces", place)
-    for number in (marks[0], max(marks[0] - 1, 0), marks[-1]):
-        if re.search(r"(?:^ *|[:-])[^\S \t]", lines[number]):
-            message = "this line has a no-break or other special space, as text from a web page often does"
-            return Mistake(message, "type plain spaces instead", Place(file, number + 1))
-    if "flow" in context and re.search(r"(?<![\"'])\$\{\{", line):
-        fix = 'quote it: {lr: "${{ lr }}"}'
-        return Mistake("an expression inside {...} or [...] needs quotes", fix, place)
-    if "mapping values" in problem:
-        fix = "check the indentation; if the ': ' is part of a value, quote the value or write it under '|'"
-        return Mistake("YAML does not allow a ': ' here", fix, place)
-    if "end of stream" in problem or "expected ':'" in problem:
-        place = Place(file, marks[-1] + 1)
-    where = f" {context} that starts on line {marks[-1] + 1}" if context.startswith("while") else ""
-    return Mistake(
-        f"this is not valid YAML: {problem}{where}", "check the indentation, quotes and brackets", place
-    )
