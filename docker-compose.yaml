@@ -1,4 +1,4 @@
-# Airflow with sweepflow, on Postgres. Say `docker compose up -d` in your project's folder.
+# Airflow with sweepflow, on Postgres. `docker compose up -d` starts it.
 # docs/deployment.md lists the variables, which go into a `.env` file beside this one.
 
 x-sweepflow: &sweepflow
@@ -24,6 +24,8 @@ x-sweepflow: &sweepflow
   volumes:
     # At the same path as outside, so that every path that is printed or recorded is true in both.
     - &project-folder {type: bind, source: *project, target: *project}
+    # The host's own leases, so that jobs in here and out there never share a GPU.
+    - ${SWEEPFLOW_LEASES:-/tmp/sweepflow-leases}:${SWEEPFLOW_LEASES:-/tmp/sweepflow-leases}
   # Jobs run in the scheduler or a worker. The others need the GPUs only to count and to show them.
   deploy:
     resources:
@@ -39,10 +41,6 @@ x-runs-jobs: &runs-jobs
   ulimits: {memlock: -1}
   # Must be longer than any job's `grace`. A stop takes only as long as the jobs do.
   stop_grace_period: ${SWEEPFLOW_STOP_GRACE:-10m}
-  volumes:
-    - *project-folder
-    # The host's own leases, so that jobs in here and out there never share a GPU.
-    - ${SWEEPFLOW_LEASES:-/tmp/sweepflow-leases}:${SWEEPFLOW_LEASES:-/tmp/sweepflow-leases}
   depends_on:
     api-server: {condition: service_healthy}
 

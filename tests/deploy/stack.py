@@ -94,7 +94,7 @@ class Stack:
         password = Path(self._mapped(declared["POSTGRES_PASSWORD_FILE"])).read_text()
         with postgres_server(int(declared["PGPORT"]), declared["POSTGRES_USER"], password):
             try:
-                self.run("init")
+                self.initialised = self.run("init")
                 self.start("api-server", "dag-processor", "scheduler")
                 yield self
             finally:

@@ -87,8 +87,9 @@ def test_the_declared_services_run_jobs_and_a_stop_gives_them_their_grace_and_qu
         return stack.run("scheduler", "sweepflow", *map(str, arguments), status=status)
 
     with stack.up():
+        assert "Uploaded 4 pool(s)" in stack.initialised
         assert stored_settings(lab.home).password in sweepflow("run", study.file, "--detach")
-        study.reaches("flaky", "failed")
+        until(lambda: study.tasks()["flaky"]["state"] == "failed")
         study.make_fail("flaky", False)
         sweepflow("retry", "study", "flaky")
         study.reaches("flaky", "done")

@@ -29,6 +29,16 @@ def test_compose_keeps_its_home_while_it_is_stopped_and_keeps_off_the_embedded_a
     assert "the embedded Airflow serves" in lab.cli("compose", "init", status=2)
 
 
+def test_an_address_is_kept_for_workers_and_for_nobody_else(lab, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "postgresql://unused")
+    monkeypatch.setenv("AIRFLOW__CELERY__BROKER_URL", "redis://unused")
+    monkeypatch.setenv("SWEEPFLOW_GPUS", "workers")
+    configure(lab.home, host="127.0.0.2")
+    assert configure(lab.home).host == "127.0.0.2"
+    monkeypatch.setenv("SWEEPFLOW_GPUS", "virtual:1")
+    assert configure(lab.home).host == "127.0.0.1"
+
+
 @pytest.mark.parametrize(
     ("host", "why"), [("0.0.0.0", "cannot reach"), ("192.0.2.7", "not an IPv4 address of")]
 )

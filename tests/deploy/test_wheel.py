@@ -57,7 +57,7 @@ def test_installed_from_the_wheel_a_new_project_runs_and_the_doctor_notices_a_ch
         assert str(venv) in lab.service("scheduler").cmdline()[0]
         sweepflow("run", "include/experiments/study.yaml", "--only", "seed=1")
         assert "best by lowest loss" in sweepflow("report", "study")
-        lab.api.call("PATCH", "pools/waiting?update_mask=slots", {"slots": 5})
+        lab.api.call("PATCH", "pools/waiting", {"pool": "waiting", "slots": 5, "include_deferred": False})
         findings = json.loads(sweepflow("doctor", "--json", status=1))["findings"]
     finally:
         sweepflow("down", "--stop-jobs")

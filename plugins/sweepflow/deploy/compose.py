@@ -34,7 +34,7 @@ def initialise(home: Home, say: Say) -> None:
     settings = configure(home, int(os.environ["AIRFLOW__API__PORT"]), compose=True)
     # The home lies in the project, and holds its passwords.
     write_text(home.root / ".gitignore", "*\n")
-    pools, file = pools_for(find_machine(settings.gpus), ()), home.airflow / "pools.json"
+    pools, file = pools_for(find_machine(settings.gpus, home), ()), home.airflow / "pools.json"
     write_text(
         file, json.dumps({name: {"slots": n, "description": text} for name, (n, text) in pools.items()})
     )

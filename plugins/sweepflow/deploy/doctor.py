@@ -48,7 +48,7 @@ def _examine(home: Home) -> Iterator[Finding]:
     yield _experiments(plans, folders)
     yield from _slurm(plans)
     try:
-        machine = find_machine(running.gpus if running else None)
+        machine = find_machine(running.gpus if running else None, home)
     except UsageError as error:
         yield Finding("GPUs", "wrong", error.message, error.fix)
         return

@@ -31,7 +31,7 @@ _SURVEY_SECONDS, _API_SECONDS = 120, 60
 _TO_START: Mapping[Tenant, str] = {
     "embedded": "sweepflow up",
     "compose": "docker compose up -d",
-    "own": "airflow {}",
+    "own": "start `airflow {}`",
 }
 
 

@@ -106,7 +106,7 @@ def _has_work(experiment: Experiment, run: Run) -> bool:
     listing, settings = listing_of(experiment.home, experiment.name), stored_settings(experiment.home)
     if listing is None or settings is None:
         return False
-    board = board_of(experiment.home, listing, find_machine(settings.gpus), run)
+    board = board_of(experiment.home, listing, find_machine(settings.gpus, experiment.home), run)
     endings = board.facts.controls.endings
     return any(
         not each.ended and (each.pending or job not in endings) for job, each in board.standings.items()

@@ -91,7 +91,9 @@ def configure(
     folders = tuple(map(str, experiment_folders()))
     # A run that is going keeps its GPUs and its experiments, even if this shell does not name them.
     kept = stored_settings(home) if active_runs(home) else None
-    host = host or os.environ.get("AIRFLOW__API__HOST") or (kept.host if kept else HOST)
+    # Workers go on calling the address that they were given.
+    keeps_host = kept or old.gpus == gpu_setting() == WORKERS
+    host = host or os.environ.get("AIRFLOW__API__HOST") or (old.host if keeps_host else HOST)
     settings = replace(
         old,
         port=port if port and compose else _port_on(host, port, old.port),
@@ -106,7 +108,7 @@ def configure(
     )
     if settings.gpus == WORKERS:
         _check_for_workers(settings)
-    config = _config(home, settings, find_machine(settings.gpus))
+    config = _config(home, settings, find_machine(settings.gpus, home))
     home.airflow.mkdir(parents=True, exist_ok=True, mode=0o700)
     write_record(home.airflow / "sweepflow.json", settings, mode=0o600)
     write_text(home.airflow / "airflow.cfg", config, mode=0o600)
