@@ -1,5 +1,6 @@
 """The `sweepflow` command. Each command imports what it needs when called, so that all start at once."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -37,6 +38,8 @@ def _top(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="sweepflow")
     except SweepflowError as error:
