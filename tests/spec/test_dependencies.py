@@ -149,3 +149,8 @@ def test_every_form_of_output() -> None:
 def test_only_the_users_own_text_is_left_to_expand(written: str, path: str, cwd: str) -> None:
     job = job_of(f"inputs: {written}\ncwd: {written}")
     assert (job.inputs, job.cwd) == ((path,), cwd)
+
+
+def test_an_axis_may_mix_plain_values_with_an_empty_mapping() -> None:
+    plan = plan_of("jobs: {a: {run: x, matrix: {n: [1, {}]}}, b: {run: x, needs: {job: a, where: {n: 1}}}}")
+    assert plan.by_id["b"].needs == ("a-1",)

@@ -112,4 +112,12 @@ def test_a_number_in_quotes_is_not_repeated() -> None:
 def test_a_filter_gives_a_real_list() -> None:
     run = "x ${{ 'some' if [1] | select('even') else 'no' }} ${{ [1, 2] | map('string') | length }}"
     assert job_of(f"run: {run} ${{{{ [[1], [2]] | sum(start=[0]) }}}}").command == "x no 2 0 1 2"
-    refused(entry("run: x ${{ 1[2:] }}"), "1 has no items")
+
+
+@pytest.mark.filterwarnings("error")
+def test_nothing_of_pythons_own_shows() -> None:
+    refused(entry("run: x ${{ (-1)[2:] }}"), "not subscriptable")
+    assert (
+        job_of("run: x ${{ 'abc'[1:] }} ${{ params | upper }}", "params: {a: 1}").command
+        == """x bc '{"A":1}'"""
+    )

@@ -37,6 +37,7 @@ CONTEXTS = {
     "after a variable": ('V=v; p $V@"$V@"', "v@v@"),
     "assignment": ('V=@; p "$V"', "@"),
     "array": ('V=(@ b); p "${V[0]}${#V[*]}"', "@2"),
+    "array in a substitution": ("""p "$(V=(@ '@' "@"); p "${V[0]}${V[1]}${V[2]}" @ .)" """, "@@@@."),
     "substitution": ('p "$(p @ .)"', "@."),
     "nested substitution": ('''p "$(p "$(p '@' "@" .)")"''', "@@."),
     "after a substitution": ('p "$(p ")")@"', ")@"),
@@ -132,6 +133,7 @@ def test_a_variable_reaches_bash_both_from_the_plan_and_from_the_start(context: 
         ("cat <<@\nb", "a", "delimiter"),
         ("cat <<EOF\n@\nEOF", "a\nEOF\nb", "would end the here-document"),
         ("cat <<'EOF'\nE@\nEOF", "OF", "would end the here-document"),
+        ('V=("@")', "\x7f", "in an array"),
         ("x 'a @", "a", "never closed"),
     ],
 )

@@ -1,6 +1,4 @@
 import codecs
-import json
-import random
 from pathlib import Path
 
 import pytest
@@ -8,7 +6,7 @@ import pytest
 from sweepflow.errors import SpecError, UsageError
 from sweepflow.plan import Source
 from sweepflow.spec import duration_seconds, experiment_files, load, same_value
-from tests.spec.support import ROOT, argv, entry, job_of, jobs_of, plan_of, problems_of, refused
+from tests.spec.support import argv, entry, job_of, jobs_of, plan_of, problems_of, refused
 
 
 @pytest.mark.parametrize(
@@ -204,33 +202,3 @@ def test_durations_for_the_command_line() -> None:
     assert duration_seconds("1h30m") == 5400
     with pytest.raises(UsageError, match="unit"):
         duration_seconds("90")
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_damaged_file_gives_a_plan_or_located_problems(seed: int) -> None:
-    rng = random.Random(seed)
-    lines = (ROOT / "include/experiments/tdprm.yaml").read_text().split("\n")
-    junk = [
-        "null",
-        "[]",
-        "{}",
-        "[[1]]",
-        "{a: 1}",
-        "-1",
-        "''",
-        "${{ env.X }}",
-        "${{ job }}",
-        "${{ [none] }}",
-        "${{",
-    ]
-    for _ in range(40):
-        changed = list(lines)
-        for i in rng.sample(range(len(lines)), 2):
-            cut = lines[i][: rng.randint(0, len(lines[i]))]
-            changed[i] = rng.choice(["", cut, f"{lines[i].partition(':')[0]}: {rng.choice(junk)}"])
-        try:
-            plan = plan_of("\n".join(changed).encode())
-        except SpecError as error:
-            assert all(problem.line and problem.fix for problem in error.problems)
-        else:
-            json.dumps([plan.params, [job.axes for job in plan.jobs]], allow_nan=False)

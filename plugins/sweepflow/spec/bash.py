@@ -39,6 +39,8 @@ class Slot:
     in_backticks: bool = False
     # In `"${a:-"..."}"` and in "`...`", bash loses track of the quotes when it looks for `{a,b}` or `<(a)`.
     requoted: bool = False
+    # In `a=(...)`, bash 5.2 garbles two control characters, and within `$(...)` it misreads a `\'`.
+    in_array: bool = False
     heredoc: Heredoc | None = None
     # For "none": why nothing can stand here, and the fix.
     refusal: tuple[str, str] = ("", "")
@@ -80,7 +82,7 @@ class Scan:
     def _commands(self, top: bool = False, closer: str = "") -> None:
         depth = cases = 0
         command = word = self._at
-        first = True
+        first, in_array = True, self._around.in_array
         piped = testing = False
         while char := self._peek():
             if char in " \t" or self._sees("\\\n"):
@@ -99,6 +101,9 @@ class Scan:
                 ending = "compound"
             elif char in "\n;&|()" and not self._sees("&>"):
                 depth = max(0, depth + {"(": 1, ")": -1}.get(char, 0))
+                if char in "()":
+                    opens_array = char == "(" and self.script[self._at - 1] == "="
+                    self._around = replace(self._around, in_array=opens_array or in_array)
                 if char == "|":
                     piped = not self._sees("||")
                 elif char != "\n" or not first:

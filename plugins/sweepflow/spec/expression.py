@@ -132,10 +132,11 @@ class _Rewriter(NodeTransformer):
         return node
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
-        """Python would print a warning of its own while it compiles this."""
-        if isinstance(node.node, nodes.Const) and not isinstance(node.node.value, str):
-            raise Mistake(f"{node.node.value} has no items", "put [...] after a text, a list or a mapping")
-        return self.generic_visit(node)
+        """Jinja leaves slices to Python, whose compiler would print a warning of its own about `1[2:]`."""
+        self.generic_visit(node)
+        if isinstance(node.arg, nodes.Slice):
+            node.node = _filter(" itself", node.node)
+        return node
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         if node.name not in SANDBOX.filters:

@@ -147,8 +147,9 @@ def _sandbox() -> Sandbox:
     tests.update(boolean=is_bool, true=lambda v: is_bool(v) and bool(v), false=lambda v: is_bool(v) and not v)
     for table in (filters, tests):
         table.update({name: _counted(name, original) for name, original in table.items()})
-    # What `expression` rewrites names, `~` and calls to. The space keeps users from typing them.
+    # What `expression` rewrites names, slices, `~` and calls to. The space keeps users from typing them.
     filters[" name"] = lambda scope, name: scope.lookup(name)
+    filters[" itself"] = lambda value: value
     filters[" concat"] = _concat
     filters[" call"] = _call
     return sandbox

@@ -111,9 +111,9 @@ class Group:
 
 
 def grouped(points: Sequence[Point]) -> list[Group]:
-    positions: dict[tuple[str, ...], list[int]] = {}
+    positions: dict[tuple[tuple[str, ...], ...], list[int]] = {}
     for position, point in enumerate(points):
-        positions.setdefault((*point.axes, *point.wholes), []).append(position)
+        positions.setdefault((tuple(point.axes), tuple(point.wholes)), []).append(position)
     return [Group([points[i] for i in found], found) for found in positions.values()]
 
 

@@ -1,6 +1,7 @@
 """Writes a value into bash so that it stays that value, whatever surrounds it."""
 
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +73,10 @@ _WRITERS: dict[str, tuple[Callable[[str], str], Callable[[str, str, str], str]]]
     "comment": (lambda text: text.replace("\n", " "), _variable("${%s}")),
     "plain": (_plain, _variable("${%s}")),
 }
+_WITHOUT_BACKSLASH: dict[str, Callable[[str], str]] = {
+    "bare": shlex.quote,
+    "single": lambda text: text.replace("'", "'\"'\"'"),
+}
 
 
 def quote(value: Any, slot: Slot) -> str:
@@ -86,7 +91,9 @@ def quote(value: Any, slot: Slot) -> str:
         raise Mistake(f"an expression cannot stand {slot.refusal[0]}", slot.refusal[1])
     if slot.requoted and (found := re.search(r"\{|[<>]\(", text)):
         raise Mistake(f"'{found[0]}' cannot be kept as text in quotes within quotes", _USE_ENV)
-    if slot.quoting == "bare" and not slot.touchy and not _SYNTAX(text):
+    if slot.in_array and slot.quoting in _WITHOUT_BACKSLASH and "'" in text:
+        written = pending.substitute(text, _WITHOUT_BACKSLASH[slot.quoting], _WRITERS[slot.quoting][1])
+    elif slot.quoting == "bare" and not slot.touchy and not _SYNTAX(text):
         written = word(text)
     else:
         written = pending.substitute(text, *_WRITERS[slot.quoting])
@@ -94,6 +101,8 @@ def quote(value: Any, slot: Slot) -> str:
         raise Mistake("a line break cannot be kept in a command inside a here-document", _USE_ENV)
     if slot.heredoc and "\x01" in written:
         raise Mistake("bash can drop the control character 0x01 from a here-document", _USE_ENV)
+    if slot.in_array and ("\x01" in written or "\x7f" in written):
+        raise Mistake("bash can garble the control characters 0x01 and 0x7f in an array", _USE_ENV)
     return _in_backticks(written) if slot.in_backticks else written
 
 

@@ -35,6 +35,10 @@ class View(Mapping[str, Any]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def __repr__(self) -> str:
+        """Python's own would put an address, which changes from run to run, into a text."""
+        return as_text(settle(self))
+
     def missing(self, key: str) -> Undefined:
         message = f"'{self.label}' has no {shown(key)}"
         return unknown(message, lambda: suggest(as_text(key), self, "add it"), "\0" not in as_text(key))

@@ -49,7 +49,8 @@ class Sources:
 
     def _text(self, path: Path, place: Place) -> str:
         text = read_text(path, str(path), self._read, place)
-        check_text(text, Place(str(path), None))
+        if "\0" in text:
+            check_text(text, Place(str(path), text.count("\n", 0, text.index("\0")) + 1))
         return text
 
     def _word(self, word: str, place: Place) -> str:
