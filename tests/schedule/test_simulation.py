@@ -6,7 +6,7 @@ from tests.schedule.scenario import job, on, queue
 
 
 def test_an_empty_queue_ends_now():
-    assert simulate(queue(gpus=2), 5.0) == Forecast((), {}, 5.0, 5.0, None)
+    assert simulate(queue(gpus=2), 5.0) == Forecast((), {}, 5.0, 5.0)
 
 
 def test_running_jobs_go_on_and_an_overdue_one_ends_now():
@@ -58,16 +58,6 @@ def test_the_bound_is_the_work_shared_out_after_the_preparation():
 
 def test_the_bound_is_at_least_the_longest_chain():
     assert simulate(queue(job("a", hours=2), job("b", 0, 3, after="a"), gpus=8)).lower_bound == 5
-
-
-def test_the_first_look_is_when_the_last_job_reaches_its_own():
-    jobs = job("a", hours=4, first_look=0.5), job("b", hours=4, first_look=0.25), job("c")
-    assert simulate(queue(*jobs, gpus=1)).first_look == 5
-
-
-def test_there_is_no_first_look_while_a_job_that_has_one_is_blocked():
-    jobs = job("a", first_look=0.5), job("b", first_look=0.5, paused="on hold")
-    assert simulate(queue(*jobs, gpus=1)).first_look is None
 
 
 def test_until_stops_after_the_jobs_that_start_by_then():

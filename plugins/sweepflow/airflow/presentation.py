@@ -110,7 +110,7 @@ def _row(name: str, jobs: list[Job]) -> str:
 
 
 def _gpu_hours(jobs: list[Job] | tuple[Job, ...]) -> float:
-    return sum(job.gpus * stated_hours(job) for job in jobs)
+    return sum(job.gpus * job.nodes * stated_hours(job) for job in jobs)
 
 
 def _text(text: str) -> str:

@@ -13,7 +13,7 @@ from sweepflow.catalog.listing import Listing
 from sweepflow.plan import VERDICT, Job
 from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
-from sweepflow.store.files import try_lock
+from sweepflow.store.files import lock_if_free
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.home import Home
 from sweepflow.store.records import Attempt, Controls, Ending, Stop
@@ -144,9 +144,10 @@ def withdraw(experiment: Experiment, jobs: Iterable[str], why: Stop) -> None:
 
 
 def give_up_redo(folder: JobFolder) -> None:
-    if folder.record().replaces and (lock := try_lock(folder.lock)) is not None:
-        folder.undo_redo()
-        os.close(lock)
+    if folder.record().replaces:
+        with lock_if_free(folder.lock) as held:
+            if held:
+                folder.undo_redo()
 
 
 def with_followers(board: Board, jobs: Iterable[Job]) -> list[Job]:
@@ -191,10 +192,8 @@ def accept(home: Home, listing: Listing, run_id: str, job_id: str, max_tries: in
     if record.running:
         folder.ask_to_stop(record.attempts[-1], "marked success")
         return
-    if (lock := try_lock(folder.lock)) is None:
-        return
-    try:
-        if not record.result:
+    with lock_if_free(folder.lock) as held:
+        if held and not record.result:
             now, token = time.time(), os.urandom(8).hex()
             used = {before: experiment.folder(before).record().result for before in upstream(job)}
             number = len(record.attempts) + 1
@@ -202,5 +201,3 @@ def accept(home: Home, listing: Listing, run_id: str, job_id: str, max_tries: in
                 number, token, run_id, "accepted", now, job.fingerprint, now, max_tries, used=used
             )
             folder.save_attempt(record, attempt)
-    finally:
-        os.close(lock)

@@ -16,7 +16,7 @@ from sweepflow.errors import SweepflowError, UsageError
 from sweepflow.plan import Plan
 from sweepflow.store.code import code_state
 from sweepflow.store.experiment import Experiment
-from sweepflow.store.files import try_lock
+from sweepflow.store.files import lock_if_free
 from sweepflow.store.home import Home
 from sweepflow.store.records import Request, Run
 
@@ -83,9 +83,10 @@ def make_ready(experiment: Experiment, plan: Plan, run: Run, prospects: Mapping[
     """Bring back the folders that fit again, and copy or note the state of the project's source."""
     for job, prospect in prospects.items():
         folder = experiment.folder(job)
-        if prospect.aside and not run.request.redo_done and (lock := try_lock(folder.lock)) is not None:
-            folder.bring_back(prospect.aside)
-            os.close(lock)
+        if prospect.aside and not run.request.redo_done:
+            with lock_if_free(folder.lock) as held:
+                if held:
+                    folder.bring_back(prospect.aside)
     if plan.snapshot:
         join_run(experiment, run.id, plan.snapshot, plan.by_id)
         return run

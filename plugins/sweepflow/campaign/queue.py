@@ -120,7 +120,6 @@ def _entries(board: Board, hopeful: bool) -> Iterator[Entry]:
             experiment=plan.name,
             reservation=job.reservation,
             paused=None if standing.state == "running" else standing.reason if paused else everyone,
-            first_look=job.first_look,
         )
 
 

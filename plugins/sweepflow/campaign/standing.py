@@ -1,7 +1,7 @@
 """Where one job stands in a run. The dispatcher, the task and `status` all judge by these rules."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -147,11 +147,21 @@ def _is_open(gate: Gate, job: Job, facts: Facts, state_of: Callable[[str], Stand
     done = [producer for producer in gate.producers if state_of(producer).state == "done"]
     if gate.producers and (not done or facts.experiment.rehearsal):
         return bool(done)
-    path = os.path.normpath(locate(gate.path, job, job_env(job, facts.env)))
-    attempts = [facts.record(producer).last for producer in done]
+    return is_written(gate, job, facts.env, [facts.record(producer).last for producer in done], facts.exists)
+
+
+def is_written(
+    gate: Gate,
+    job: Job,
+    env: Mapping[str, str],
+    attempts: Sequence[Attempt | None],
+    exists: Callable[[str], bool] = os.path.exists,
+) -> bool:
+    """`attempts`: the last of each producer that is done. A file that none of them wrote is an old one."""
+    path = os.path.normpath(locate(gate.path, job, job_env(job, env)))
     if attempts and all(attempt and path in attempt.unwritten for attempt in attempts):
         return False
-    return any(attempt and attempt.dataset for attempt in attempts) or facts.exists(path)
+    return any(attempt and attempt.dataset for attempt in attempts) or exists(path)
 
 
 def _hold(job: Job, facts: Facts) -> str | None:

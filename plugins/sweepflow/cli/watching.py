@@ -152,16 +152,19 @@ def _print_status(status: "Status", *, every_job: bool) -> None:
 
 def _follow(target: "Target", job: str) -> None:
     """Through its retries too."""
+    from sweepflow.cli.target import catch_up
+    from sweepflow.guard.verdict import is_here
     from sweepflow.store.activity import is_active
 
     folder, token, read_to = target.experiment.folder(job), "", 0
     while True:
+        catch_up(target.experiment)
         record = folder.record()
         if record.last and record.last.token != token:
             token, read_to = record.last.token, 0
         if record.last:
             read_to = _copy(folder.log(record.last.number), read_to)
-        if not (record.running and folder.guarded()):
+        if not (record.running and (folder.guarded() or not is_here(record.attempts[-1]))):
             due = is_active(target.experiment) and target.board().standings.get(job)
             if (not due or due.ended) and folder.record() == record:
                 return

@@ -22,7 +22,7 @@ from sweepflow.guard.environment import SERVICE_VARIABLE
 from sweepflow.guard.verdict import interrupt, recover
 from sweepflow.processes import carrying, end
 from sweepflow.store.activity import jobs_on
-from sweepflow.store.files import lock_soon
+from sweepflow.store.files import try_lock
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.home import Home
 
@@ -36,7 +36,7 @@ class Worker:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name, re.ASCII):
             raise UsageError(f"a node cannot be called {name!r}", "give --name letters, digits, '.' and '-'")
         self._home, self._say, self._settings = home, say, _settings_of(home)
-        if lock_soon(home.nodes / f".{name}.lock") is None:
+        if try_lock(home.nodes / f".{name}.lock") is None:
             raise UsageError(f"a worker called {name} is running already", "give another --name")
         self._roster = Roster(home)
         self._node = self._roster.join(_this_machine(name, patience))

@@ -9,7 +9,7 @@ from typing import Literal
 
 from sweepflow.errors import UsageError
 from sweepflow.gpus.nodes import Node, Roster, this_node
-from sweepflow.gpus.nvml import Gpu, real_gpus
+from sweepflow.gpus.nvml import Gpu, harmless_bytes, real_gpus
 from sweepflow.store.home import Home
 
 USUAL_COUNT = 8
@@ -61,6 +61,8 @@ def gpu_setting() -> str:
 
 def find_machine(setting: str | None = None, home: Home | None = None) -> Machine:
     setting = setting or gpu_setting()
+    # Checked now, where a person sees the error, and not at a job's start.
+    harmless_bytes()
     if match := re.fullmatch(r"virtual:([1-9]\d{0,3})", setting):
         return virtual_machine(int(match[1]))
     if setting == WORKERS:

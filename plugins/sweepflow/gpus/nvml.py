@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from sweepflow.errors import UsageError
+
 # Memory in use with no process to show for it means a process in another container.
 _UNSEEN_SHARE = 0.1
 
@@ -53,7 +55,7 @@ def occupant(gpu: Gpu) -> str | None:
     nvml, handle = _handle(gpu)
     if not handle:
         return "the driver, which does not answer for it"
-    harmless = float(os.environ.get("SWEEPFLOW_IGNORE_MB") or 0) * 2**20
+    harmless = harmless_bytes()
     processes = _ask(nvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
     for process in processes:
         if process.usedGpuMemory is None or process.usedGpuMemory >= harmless:
@@ -64,6 +66,14 @@ def occupant(gpu: Gpu) -> str | None:
     if memory and memory.used > max(_UNSEEN_SHARE * memory.total, harmless):
         return f"a process outside this container ({memory.used / 2**30:.1f} GB)"
     return None
+
+
+def harmless_bytes() -> float:
+    setting = os.environ.get("SWEEPFLOW_IGNORE_MB") or "0"
+    try:
+        return float(setting) * 2**20
+    except ValueError:
+        raise UsageError(f"SWEEPFLOW_IGNORE_MB={setting} is not a number", "give megabytes, as 500") from None
 
 
 def _describe(pid: int) -> str:

@@ -9,7 +9,7 @@ from sweepflow.guard.admission import Refusal, admitted
 from sweepflow.guard.attempt import Guard
 from sweepflow.guard.order import Exit, Order
 from sweepflow.guard.tree import Signals
-from sweepflow.store.files import is_disk_full, lock_soon
+from sweepflow.store.files import GLANCE, is_disk_full, try_lock
 
 
 def main() -> Exit:
@@ -17,7 +17,7 @@ def main() -> Exit:
     order = decode(Order, json.load(sys.stdin))
     folder = order.store.folder(order.job.id)
     try:
-        if lock_soon(folder.lock) is None:
+        if try_lock(folder.lock, GLANCE) is None:
             return _refuse(Exit.NO_GPU, "another task is about to start this job")
         last = folder.record().last
         if (last.token if last else "") != order.after or (last and last.outcome == "running"):

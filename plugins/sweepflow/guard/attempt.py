@@ -96,7 +96,7 @@ class Guard:
             self._log.say(f"the job could not be started: {error}")
             self._failure = causes.diagnose(1, [str(error)], kernel_killed=False)
             if self._failure.cause == causes.SCRIPT:
-                self._failure = Failure("could not start", str(error))
+                self._failure = Failure(causes.NO_START, str(error))
         self._log.close()
         if self._failure and self._failure.cause == causes.FAULTY_GPU:
             with suppress(OSError):

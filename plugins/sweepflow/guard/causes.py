@@ -14,6 +14,7 @@ CUDA_MEMORY, HOST_MEMORY = "CUDA out of memory", "killed for host memory"
 FULL_DISK, FAULTY_GPU, NETWORK = "full disk", "faulty GPU", "NCCL or port trouble"
 TIMEOUT, STALLED, INTERRUPTED = "timeout", "stalled", "interrupted"
 KILLED, OUTPUTS, SCRIPT = "killed", "missing output", "script error"
+NO_START = "could not start"
 
 _OUT_OF_MEMORY = (CUDA_MEMORY, HOST_MEMORY)
 _PASSING = (FULL_DISK, FAULTY_GPU, NETWORK, STALLED)

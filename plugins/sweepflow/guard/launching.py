@@ -12,7 +12,7 @@ from sweepflow.plan import Job
 from sweepflow.store.paths import expand
 
 # Below the ports that Linux gives to outgoing connections: a launcher binds its own only seconds later.
-_PORTS = range(20_000, 29_400)
+PORTS = range(20_000, 29_400)
 _LOOPBACK = "127.0.0.1"
 # Open until the guard ends.
 _claims: list[object] = []
@@ -38,9 +38,9 @@ def _claim_port() -> int:
     """Free now, and promised to no other job: only one process on a machine can bind an abstract name."""
     import socket
 
-    first = int.from_bytes(os.urandom(2)) % len(_PORTS)
-    for offset in range(len(_PORTS)):
-        port = _PORTS[(first + offset) % len(_PORTS)]
+    first = int.from_bytes(os.urandom(2)) % len(PORTS)
+    for offset in range(len(PORTS)):
+        port = PORTS[(first + offset) % len(PORTS)]
         claim = socket.socket(socket.AF_UNIX)
         with suppress(OSError), socket.socket() as trial:
             claim.bind(f"\0sweepflow-port-{port}")
@@ -48,7 +48,7 @@ def _claim_port() -> int:
             _claims.append(claim)
             return port
         claim.close()
-    raise SweepflowError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free for the job's rendezvous")
+    raise SweepflowError(f"no port from {PORTS[0]} to {PORTS[-1]} is free for the job's rendezvous")
 
 
 def on_its_lease(job: Job, env: Mapping[str, str], say: Callable[[str], None]) -> Job:

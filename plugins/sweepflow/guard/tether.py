@@ -14,7 +14,7 @@ from contextlib import suppress
 from sweepflow.guard.verdict import overrule
 from sweepflow.plan import Job
 from sweepflow.processes import descendants, send
-from sweepflow.store.files import is_locked, lock_soon, try_lock
+from sweepflow.store.files import GLANCE, is_locked, lock_if_free, try_lock
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.records import Attempt
 
@@ -35,7 +35,7 @@ class Tether:
         # From then on the record may be another attempt's, and the guard leaves the verdict to others.
         self.snapped = False
         # The job holds this lock too, so it counts as alive even after its guard and its worker were killed.
-        lock = lock_soon(self._file)
+        lock = try_lock(self._file, GLANCE)
         self.descriptors = () if lock is None else (lock,)
         for work in (self._keep_touching, self._keep_time):
             threading.Thread(target=work, daemon=True).start()
@@ -74,9 +74,6 @@ class Lookout:
             return
         if time.monotonic() - since <= attempt.patience * _MARGIN or is_locked(folder.tether):
             return
-        if (lock := try_lock(folder.lock)) is not None:
-            try:
-                if folder.record().last == attempt:
-                    overrule(folder, job, "interrupted", None, f"its node {attempt.node} was lost")
-            finally:
-                os.close(lock)
+        with lock_if_free(folder.lock) as held:
+            if held and folder.record().last == attempt:
+                overrule(folder, job, "interrupted", None, f"its node {attempt.node} was lost")

@@ -12,7 +12,7 @@ from sweepflow.guard import causes
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.order import Order
 from sweepflow.plan import Job
-from sweepflow.store.files import is_disk_full, try_lock
+from sweepflow.store.files import is_disk_full, lock_if_free
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.logs import last_lines
 from sweepflow.store.outputs import lack
@@ -35,18 +35,13 @@ def recover(folder: JobFolder, job: Job) -> None:
     """If the job is on record as running and has no guard: stop what is left of it, and say so."""
     from sweepflow.processes import end
 
-    lock = try_lock(folder.lock)
-    if lock is None:
-        return
-    try:
+    with lock_if_free(folder.lock) as held:
         record = folder.record()
-        if record.running and is_here(attempt := record.attempts[-1]):
+        if held and record.running and is_here(attempt := record.attempts[-1]):
             left = processes_of(attempt.token)
             finished = _finished_unwatched(folder, job, attempt)
             end(left, lambda: processes_of(attempt.token), job.grace)
             _write_off(folder, job, None if finished else "interrupted", None, "its guard was lost")
-    finally:
-        os.close(lock)
 
 
 def is_here(attempt: Attempt) -> bool:

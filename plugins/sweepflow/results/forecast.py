@@ -55,10 +55,6 @@ class Scenario:
     notes: tuple[str, ...]
 
 
-def forecast(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Schedule:
-    return schedule_of(scenario_of(home, plan, machine, what_if))
-
-
 def scenario_of(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Scenario:
     notes: list[str] = []
     machine = _resized(machine, what_if.gpus)
@@ -93,7 +89,7 @@ def _board(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes: lis
             notes.append(
                 f"This is the whole plan; --remaining leaves out the {count(done, 'job')} done already."
             )
-        facts = replace(facts, record=Record, controls=Controls())
+        facts = replace(facts, record=Record, controls=Controls(), tickets={})
     return campaign.judge(replace(facts, exists=lambda _: True) if what_if.assume_files else facts, mirror)
 
 

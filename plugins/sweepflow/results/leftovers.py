@@ -18,9 +18,7 @@ class Leftover:
 def leftovers(experiment: Experiment) -> Iterator[Leftover]:
     for aside in experiment.asides():
         job, kept = aside.path.parent.name, aside.record()
-        current = experiment.folder(job).record()
-        # Until a redo has finished, the folder that it replaced is the only result there is.
-        if not (kept and kept.result and current.replaces == aside.path.name and not current.result):
+        if aside != experiment.folder(job).result_being_redone():
             state = "an earlier result" if kept and kept.result else "unfinished work"
             yield Leftover(aside.path, f"{state} of {job}", _size(aside.path))
     if not is_active(experiment):

@@ -18,8 +18,6 @@ class Entry:
     reservation: str | None = None
     # Why something outside the queue (a person, a file) keeps it from starting.
     paused: str | None = None
-    # The fraction of the job after which there is a first result.
-    first_look: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,4 +79,3 @@ class Forecast:
     blocked: Mapping[str, str]
     end: float
     lower_bound: float
-    first_look: float | None

@@ -6,6 +6,7 @@ from sweepflow.schedule.board import Board
 from sweepflow.schedule.lane import Lane
 from sweepflow.schedule.model import Entry, Queue
 from sweepflow.schedule.policy import fill, first_in_line
+from sweepflow.words import count
 
 
 def explain(queue: Queue, now: float) -> dict[str, str]:
@@ -26,7 +27,7 @@ def reasons(board: Board, started: Container[str], *, for_good: bool = False) ->
         if job.paused is not None:
             found[job.key] = job.paused
         elif job.gpus > widest:
-            found[job.key] = f"needs {_count(job.gpus, 'GPU')}; the {whole} has {widest}"
+            found[job.key] = f"needs {count(job.gpus, 'GPU')}; the {whole} has {widest}"
         else:
             found[job.key] = ready.get(job.key) or _dependencies(board, job, started, for_good)
     return found
@@ -60,9 +61,9 @@ def _lack(board: Board, lane: Lane) -> str | None:
         return None
     if lane.experiment is not None and board.is_capped(lane):
         limit = board.queue.max_parallel[lane.experiment]
-        return f"its experiment runs at most {_count(limit, 'job')} at once (max_parallel)"
+        return f"its experiment runs at most {count(limit, 'job')} at once (max_parallel)"
     if not lane.width:
-        return f"at most {_count(board.queue.cpu_jobs, 'job')} without GPUs may run at once"
+        return f"at most {count(board.queue.cpu_jobs, 'job')} without GPUs may run at once"
     usable, most = board.reservations.access(lane.demand).gpus, board.queue.most_together
     free = usable & board.free
     closed = [gpu for gpu in sorted(board.queue.gpus) if gpu not in usable]
@@ -73,7 +74,7 @@ def _lack(board: Board, lane: Lane) -> str | None:
             closed = []
     where = " on one node" if board.queue.nodes and lane.width > 1 else ""
     return "; ".join(
-        [f"needs {_count(lane.width, 'GPU')}{where}, {most(free)} free", *_closures(board, closed)]
+        [f"needs {count(lane.width, 'GPU')}{where}, {most(free)} free", *_closures(board, closed)]
     )
 
 
@@ -91,7 +92,3 @@ def _closures(board: Board, gpus: Iterable[int]) -> Iterator[str]:
 
 def _name(job: Entry, seen_from: Entry) -> str:
     return job.key.removeprefix(f"{job.experiment}/") if job.experiment == seen_from.experiment else job.key
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,6 +1,5 @@
 """The forecast: what the policy does if every estimate holds."""
 
-from collections.abc import Mapping
 from math import inf
 
 from sweepflow.schedule.model import Forecast, Queue, Slot
@@ -22,7 +21,6 @@ def simulate(queue: Queue, now: float = 0.0, *, until: float | None = None) -> F
         blocked=reasons(playback.board, slots, for_good=True) if playback.is_over else {},
         end=max((slot.end for slot in slots.values()), default=now),
         lower_bound=lower_bound(playback, now),
-        first_look=_first_look(queue, slots),
     )
 
 
@@ -43,13 +41,3 @@ def lower_bound(playback: Playback, now: float) -> float:
             gpu_hours += width * hours
     chain = max(soonest_end.values(), default=now)
     return max(chain, first_gpu_start + gpu_hours / len(gpus)) if gpu_hours else chain
-
-
-def _first_look(queue: Queue, slots: Mapping[str, Slot]) -> float | None:
-    times = []
-    for job in queue.entries:
-        if job.first_look is not None:
-            if job.key not in slots:
-                return None
-            times.append(slots[job.key].start + job.first_look * job.hours)
-    return max(times, default=None)

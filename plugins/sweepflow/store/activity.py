@@ -1,10 +1,9 @@
 """Whether a run is going, judged from the records alone."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from sweepflow.store.experiment import Experiment, experiments_in
-from sweepflow.store.folder import OURS, JobFolder
+from sweepflow.store.folder import JobFolder, ever_guarded, tethered
 from sweepflow.store.home import Home
 from sweepflow.store.records import Run
 
@@ -29,19 +28,11 @@ def active_runs(home: Home) -> list[tuple[Experiment, Run]]:
 
 
 def running_jobs(home: Home) -> list[JobFolder]:
-    return [
-        folder for folder in _with_a_file_in("locks", home) if folder.guarded() and folder.record().running
-    ]
+    folders = (*ever_guarded(home.runs), *ever_guarded(home.rehearsals))
+    return [folder for folder in folders if folder.guarded() and folder.record().running]
 
 
 def jobs_on(home: Home, node: str) -> list[JobFolder]:
     """Those on record as running on that worker node."""
-    records = ((folder, folder.record()) for folder in _with_a_file_in("tethers", home))
+    records = ((folder, folder.record()) for folder in (*tethered(home.runs), *tethered(home.rehearsals)))
     return [folder for folder, record in records if record.running and record.attempts[-1].node == node]
-
-
-def _with_a_file_in(name: str, home: Home) -> Iterator[JobFolder]:
-    for root in (home.runs, home.rehearsals):
-        yield from (
-            JobFolder(file.parents[2], file.name) for file in sorted(root.glob(f"*/{OURS}/{name}/[!.]*"))
-        )

@@ -1,7 +1,6 @@
 """One experiment's folder: its jobs, its runs, and what people have asked of them."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from sweepflow.errors import UsageError
-from sweepflow.store.files import lock_soon, locked, read_record, write_record
-from sweepflow.store.folder import OURS, Aside, JobFolder, shelf_of
+from sweepflow.store.files import lock_if_free, locked, read_record, write_record
+from sweepflow.store.folder import OURS, Aside, JobFolder, recorded_in, shelf_of
 from sweepflow.store.home import Home
 from sweepflow.store.records import Controls, Mirror, Run
 from sweepflow.store.tickets import Ticket, Tickets
@@ -54,7 +53,7 @@ class Experiment:
         return JobFolder(self.path, job)
 
     def recorded_jobs(self) -> list[str]:
-        return sorted(path.parents[1].name for path in self.path.glob(f"*/{OURS}/record.json"))
+        return recorded_in(self.path)
 
     def asides(self) -> list[Aside]:
         return [Aside(path) for path in sorted(shelf_of(self.path).glob("*/*"))]
@@ -67,12 +66,10 @@ class Experiment:
 
     @contextmanager
     def submitting(self) -> Iterator[None]:
-        if (lock := lock_soon(self._records / "submitting.lock")) is None:
-            raise UsageError(f"another `sweepflow submit` of {self.name} is at work", "wait for it")
-        try:
+        with lock_if_free(self._records / "submitting.lock") as held:
+            if not held:
+                raise UsageError(f"another `sweepflow submit` of {self.name} is at work", "wait for it")
             yield
-        finally:
-            os.close(lock)
 
     def run_file(self, run_id: str, name: str) -> Path:
         # A run id is the user's text, and need not make a file name.

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +14,8 @@ from sweepflow.codec import decode, encode
 from sweepflow.errors import RecordError
 
 FORMAT = 1
+# Seconds within which somebody who only looks at a lock has let go of it.
+GLANCE = 1.0
 T = TypeVar("T")
 
 
@@ -61,23 +63,27 @@ def stamp(path: Path) -> str:
     return f"{status.st_ino} {status.st_mtime_ns}"
 
 
-def try_lock(path: Path) -> int | None:
-    """The descriptor that now holds the lock, or None if another does."""
-    descriptor = _open_lock(path)
+def try_lock(path: Path, patience: float = 0.0) -> int | None:
+    """The descriptor that now holds the lock, or None if another still does after `patience` seconds."""
+    descriptor, deadline = _open_lock(path), time.monotonic() + patience
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        if time.monotonic() >= deadline:
+            os.close(descriptor)
+            return None
+        time.sleep(0.002)
+
+
+@contextmanager
+def lock_if_free(path: Path, patience: float = 0.0) -> Iterator[bool]:
+    descriptor = try_lock(path, patience)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
-
-
-def lock_soon(path: Path) -> int | None:
-    """Like `try_lock`, but outwaits those who hold the lock for a moment only to look at it."""
-    deadline = time.monotonic() + 1
-    while (descriptor := try_lock(path)) is None and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return descriptor
+        yield descriptor is not None
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def is_locked(path: Path) -> bool:

@@ -89,6 +89,7 @@ class JobFolder:
 
     def ask_to_stop(self, attempt: Attempt, why: Stop) -> None:
         """The first reason stands. A link needs no free block, so a full disk cannot refuse a stop."""
+        self.lock.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             self._stop(attempt).symlink_to(why)
 
@@ -119,13 +120,15 @@ class JobFolder:
         aside.path.rename(self.path)
         self._announce()
 
+    def result_being_redone(self) -> Aside | None:
+        """Until a redo has finished, the newest result kept aside is the only one there is."""
+        if self.record().result:
+            return None
+        return next((aside for aside in self.asides() if (kept := aside.record()) and kept.result), None)
+
     def undo_redo(self) -> None:
-        """If the folder holds an unfinished redo, bring back the result that it replaced."""
-        record = self.record()
-        if record.replaces and not record.result:
-            aside = Aside(self._shelf() / record.replaces)
-            if (kept := aside.record()) and kept.result:
-                self.bring_back(aside)
+        if aside := self.result_being_redone():
+            self.bring_back(aside)
 
     def _set_aside(self) -> str | None:
         if not self.path.exists():
@@ -147,6 +150,19 @@ class JobFolder:
 
 def shelf_of(experiment: Path) -> Path:
     return experiment / OURS / "aside"
+
+
+def recorded_in(experiment: Path) -> list[str]:
+    return sorted(path.parents[1].name for path in experiment.glob(f"*/{OURS}/record.json"))
+
+
+def ever_guarded(root: Path) -> list[JobFolder]:
+    """Of all experiments under `root`."""
+    return [JobFolder(file.parents[2], file.name) for file in sorted(root.glob(f"*/{OURS}/locks/[!.]*"))]
+
+
+def tethered(root: Path) -> list[JobFolder]:
+    return [JobFolder(file.parents[2], file.name) for file in sorted(root.glob(f"*/{OURS}/tethers/*"))]
 
 
 def journal_of(experiment: Path) -> Path:

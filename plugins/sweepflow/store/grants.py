@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sweepflow.store.files import read_record, try_lock, write_record
+from sweepflow.store.files import lock_if_free, read_record, write_record
 from sweepflow.store.home import Home
 
 HEARTBEAT_SECONDS = 15.0
@@ -70,7 +70,8 @@ class Desk:
         write_record(self._pulse_file, pulse)
 
     def beat(self) -> None:
-        self._pulse_file.touch()
+        """Never makes the file: after `stop_beating` there is to be none."""
+        os.utime(self._pulse_file)
 
     def stop_beating(self) -> None:
         self._pulse_file.unlink(missing_ok=True)
@@ -86,11 +87,5 @@ class Desk:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Deciding takes a turn, and so does starting a job, so that neither sees the other halfway."""
-        deadline = time.monotonic() + _TURN_PATIENCE
-        while (held := try_lock(self.home.queue / "turn.lock")) is None and time.monotonic() < deadline:
-            time.sleep(0.002)
-        try:
+        with lock_if_free(self.home.queue / "turn.lock", _TURN_PATIENCE):
             yield
-        finally:
-            if held is not None:
-                os.close(held)

@@ -10,7 +10,7 @@ from sweepflow.plan import Output
 from sweepflow.store.folder import OURS
 
 _LARGEST_JSON_PARSED = 64_000_000
-_STATE = "trainer_state.json"
+TRAINER_STATE = "trainer_state.json"
 
 
 def lack(output: Output, value: str, folder: Path) -> str | None:
@@ -78,10 +78,10 @@ def _unfinished(run: Path) -> str | None:
     """A Hugging Face run is judged by its steps. Epochs mislead: finished runs often end at 1.997 of 2."""
     # The Trainer writes its state beside the checkpoints only when the script asks it to.
     checkpoints = sorted(run.glob("checkpoint-*"), key=step_of)[-1:]
-    places = [run] if run.is_file() else [each / _STATE for each in (run, *checkpoints)]
+    places = [run] if run.is_file() else [each / TRAINER_STATE for each in (run, *checkpoints)]
     states = [state for place in places if isinstance(state := read_json(place), dict)]
     if not states:
-        return f"has no whole {_STATE}"
+        return f"has no whole {TRAINER_STATE}"
     if any(map(_finished, states)):
         return None
     return f"stopped at step {states[-1].get('global_step')} of {states[-1].get('max_steps')}"

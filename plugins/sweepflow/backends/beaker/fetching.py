@@ -11,12 +11,11 @@ from sweepflow.guard import causes
 from sweepflow.guard.causes import Failure
 from sweepflow.plan import Job
 from sweepflow.store.folder import OURS
-from sweepflow.store.outputs import lack, step_of
+from sweepflow.store.outputs import TRAINER_STATE, lack, step_of
 
 if TYPE_CHECKING:
     from sweepflow.backends.beaker.service import Service
 
-_STATE = "trainer_state.json"
 _LARGEST = 50_000_000
 
 
@@ -51,7 +50,7 @@ def _matches(path: str, pattern: str) -> bool:
 
 def _states(files: Sequence[ResultFile]) -> Iterable[ResultFile]:
     """Of the checkpoints in one folder, only the newest one's."""
-    paths = {file: path for file in files if (path := PurePosixPath(file.path)).name == _STATE}
+    paths = {file: path for file in files if (path := PurePosixPath(file.path)).name == TRAINER_STATE}
     in_order = sorted(paths.items(), key=lambda pair: step_of(Path(pair[1].parent)))
     return {
         path.parent.with_name("checkpoint-*") if path.parent.match("checkpoint-*") else path: file

@@ -18,6 +18,7 @@ from sweepflow.catalog.plans import compile_plan
 from sweepflow.catalog.refresh import Compiled
 from sweepflow.errors import UsageError
 from sweepflow.guard import causes, launching
+from sweepflow.guard.launching import PORTS
 from sweepflow.plan import Job
 from sweepflow.spec import convert
 from sweepflow.store.experiment import Experiment
@@ -32,7 +33,6 @@ _LONGEST_NAME = 128
 _LONGEST_STEM = 40
 # Linux passes no longer argument to a program.
 _LONGEST_SCRIPT = 131_071
-_PORTS = range(20_000, 29_400)
 _REPLICATED = {
     "leaderSelection": True,
     "hostNetworking": True,
@@ -105,7 +105,7 @@ class Renderer:
         }
         if job.nodes > 1:
             # Replicas are on the node's own network, which other jobs may share.
-            found["MASTER_PORT"] = str(_PORTS[int(attempt.token, 16) % len(_PORTS)])
+            found["MASTER_PORT"] = str(PORTS[int(attempt.token, 16) % len(PORTS)])
         return found
 
     def _mounts(

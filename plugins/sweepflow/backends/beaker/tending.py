@@ -107,7 +107,6 @@ class _Away:
             attempt = Submission.of(self.experiment, self.ticket).attempt
             attempt = replace(attempt, number=len(record.attempts) + 1, started=time.time())
             # Where `cancel` leaves its request to a running attempt.
-            self._folder.lock.parent.mkdir(parents=True, exist_ok=True)
         if leader:
             attempt = replace(attempt, started=leader.started or attempt.started, dataset=leader.dataset)
         return self._folder.save_attempt(record, attempt), attempt

@@ -34,7 +34,7 @@ def was_cancelled_by_hand(execution: Execution | None) -> bool:
 def failure_of(job: Job, execution: Execution | None, log: Sequence[str]) -> Failure:
     lines = causes.last_of(log)
     if execution is None or execution.started is None:
-        return Failure("could not start", execution.message if execution else "", lines)
+        return Failure(causes.NO_START, execution.message if execution else "", lines)
     if execution.canceled == "timeout" and job.timeout:
         return Failure(causes.TIMEOUT, f"still running after {span(job.timeout)}", lines)
     if execution.canceled or not execution.exit_code:

@@ -11,6 +11,7 @@ from sweepflow.backends.slurm.endings import explain
 from sweepflow.campaign.freshness import why_stale
 from sweepflow.campaign.graph import upstream
 from sweepflow.campaign.snapshots import join_run
+from sweepflow.campaign.standing import is_written
 from sweepflow.catalog.plans import Stored
 from sweepflow.errors import ServiceError, SweepflowError
 from sweepflow.gpus.leases import Lease
@@ -22,8 +23,7 @@ from sweepflow.guard.tree import Signals
 from sweepflow.guard.verdict import overrule
 from sweepflow.plan import Job
 from sweepflow.store.experiment import Experiment
-from sweepflow.store.files import lock_soon
-from sweepflow.store.paths import job_env, locate
+from sweepflow.store.files import GLANCE, lock_if_free
 from sweepflow.store.tickets import Ticket
 
 
@@ -54,9 +54,9 @@ class Allocation:
 
     def _run_one(self, job: Job) -> bool:
         folder = self._experiment.folder(job.id)
-        if (lock := lock_soon(folder.lock)) is None:
-            raise SweepflowError("it is running elsewhere")
-        try:
+        with lock_if_free(folder.lock, GLANCE) as held:
+            if not held:
+                raise SweepflowError("it is running elsewhere")
             ticket = self._ticket(job)
             # What Slurm queued again after the loss of a node is still on record as running.
             overrule(folder, job, "interrupted", None)
@@ -67,11 +67,9 @@ class Allocation:
                 if self._signals.terminated:
                     explain(folder, job, self._own_state())
                 # Under Airflow a retry is a new submission, with a whole time limit of its own.
-                if self._signals.terminated or self._is_scheduled(ticket) or ticket.is_spent(folder.record()):
+                if self._signals.terminated or self._is_airflows(ticket) or ticket.is_spent(folder.record()):
                     break
                 ticket = self._ticket(job)
-        finally:
-            os.close(lock)
         return bool(folder.record().result)
 
     def _ticket(self, job: Job) -> Ticket:
@@ -99,9 +97,10 @@ class Allocation:
             if not need.allow_failure and not self._result(need.id):
                 raise SweepflowError(f"it needs {need.id}, which is not done")
         for gate in job.gates:
-            path = locate(gate.path, job, job_env(job, os.environ))
-            if not path.exists() or (gate.producers and not any(map(self._result, gate.producers))):
-                raise SweepflowError(f"it waits for {path}, which was not written")
+            lasts = (self._experiment.folder(producer).record().last for producer in gate.producers)
+            done = [last for last in lasts if last and last.succeeded]
+            if (gate.producers and not done) or not is_written(gate, job, os.environ, done):
+                raise SweepflowError(f"it waits for {gate.path}, which was not written")
         return True
 
     def _order(self, job: Job, ticket: Ticket) -> Order:
@@ -125,7 +124,7 @@ class Allocation:
             inherited=inherited,
             secrets={variable: os.environ[name] for variable, name in job.secrets.items()},
             machine=self._machine,
-            failure_streak=plan.failure_streak if self._is_scheduled(ticket) else 0,
+            failure_streak=plan.failure_streak if self._is_airflows(ticket) else 0,
             ticket=ticket.token,
         )
         if not plan.snapshot:
@@ -137,7 +136,7 @@ class Allocation:
     def _result(self, job: str) -> str:
         return self._experiment.folder(job).record().result
 
-    def _is_scheduled(self, ticket: Ticket) -> bool:
+    def _is_airflows(self, ticket: Ticket) -> bool:
         run = self._experiment.run(ticket.run_id)
         return bool(run and not run.cluster)
 

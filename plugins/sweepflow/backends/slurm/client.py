@@ -33,6 +33,12 @@ class Listed:
     comment: str
 
     @property
+    def element(self) -> int | None:
+        """Its place in its array."""
+        place = self.id.partition("_")[2]
+        return int(place) if place.isdecimal() else None
+
+    @property
     def ended(self) -> bool:
         return self.state in _ENDED
 

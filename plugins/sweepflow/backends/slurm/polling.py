@@ -51,11 +51,11 @@ def _slurm_tickets(experiment: Experiment) -> dict[str, Ticket]:
 
 
 def _update(experiment: Experiment, tickets: Mapping[str, Ticket], jobs: Mapping[str, Listed]) -> None:
-    by_token = {(each.comment, each.id.partition("_")[2]): each for each in jobs.values()}
+    by_token = {(each.comment, each.element): each for each in jobs.values()}
     live: dict[str, Listed] = {}
     ended: dict[str, Listed | None] = {}
     for job, ticket in tickets.items():
-        found = jobs.get(ticket.id) or by_token.get((ticket.token, str(ticket.element).removeprefix("None")))
+        found = jobs.get(ticket.id) or by_token.get((ticket.token, ticket.element))
         if found and not found.ended:
             live[job] = found
         elif found or ticket.id or time.time() - ticket.sent > _SENDING_SECONDS:

@@ -35,22 +35,20 @@ def send(
         with experiment.changing_tickets() as tickets:
             tickets.update(pair for script in some for pair in _tickets(script, blank, ""))
         # A script that got no answer keeps its tickets, and polling finds out whether Slurm has it.
-        perhaps = start
+        unsent = list(some)
         try:
             for script in some:
-                write_text(folder / script.file_name, script.text, durable=False, mode=0o777)
+                file = folder / script.file_name
+                write_text(file, script.text, durable=False, mode=0o777)
                 script.logs.mkdir(parents=True, exist_ok=True)
-                perhaps += 1
-                ids.append(
-                    client.submit(
-                        folder / script.file_name, dependency(script.batch.before, ids.__getitem__), env
-                    )
-                )
+                unsent.remove(script)
+                ids.append(client.submit(file, dependency(script.batch.before, ids.__getitem__), env))
         except ServiceError as error:
-            perhaps -= isinstance(error, client.Refused)
-            raise NotAllSent(error, folder / scripts[len(ids)].file_name, ids) from None
+            if isinstance(error, client.Refused):
+                unsent.append(script)
+            raise NotAllSent(error, file, ids) from None
         finally:
-            _note(experiment, blank, dict(zip(some, ids[start:], strict=False)), some[perhaps - start :])
+            _note(experiment, blank, dict(zip(some, ids[start:], strict=False)), unsent)
     return ids
 
 

@@ -12,9 +12,7 @@ from sweepflow.results.metrics.jsonlog import read_json
 from sweepflow.results.metrics.readings import Readings, Unreadable
 from sweepflow.spec import limits
 from sweepflow.spec.problems import Mistake
-from sweepflow.store.outputs import is_clutter, step_of
-
-_STATE = "trainer_state.json"
+from sweepflow.store.outputs import TRAINER_STATE, is_clutter, step_of
 
 
 def metrics_files(job: Job, folder: Path) -> list[Path]:
@@ -52,10 +50,10 @@ def _newest(folder: Path, pattern: str) -> list[Path]:
 
 def _trainer_state(run: Path) -> Path | None:
     """The Trainer writes its state beside the checkpoints only when the script asks it to."""
-    for path in (run, run / _STATE):
+    for path in (run, run / TRAINER_STATE):
         if path.is_file():
             return path
-    return max(run.glob(f"checkpoint-*/{_STATE}"), key=lambda path: step_of(path.parent), default=None)
+    return max(run.glob(f"checkpoint-*/{TRAINER_STATE}"), key=lambda path: step_of(path.parent), default=None)
 
 
 def _read(file: Path, folder: Path, growing: bool) -> Readings:

@@ -85,7 +85,7 @@ def _patches(table: Table, metric: str, at: dict[tuple[str, str], Row]) -> dict[
 
 
 def plotted_rows(table: Table) -> list[Row]:
-    """As many as there are colours: those with a running job or the best means."""
+    """As many as there are colours: those with the best means."""
     metric, goal = next(iter(table.goals.items()), ("", "max"))
 
     def rank(row: Row) -> float:
