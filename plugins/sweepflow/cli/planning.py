@@ -1,5 +1,6 @@
 """`check` and `plan`: looking at an experiment without running it."""
 
+import gc
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -61,7 +62,10 @@ def plan(
     source = source_of(file, variant, sets, args, site)
     if explain is not None:
         return print_explanation(source, explain, as_json)
+    # The process ends soon, and looking for garbage in a large plan would take a fifth of its time.
+    gc.disable()
     compiled = load_plan(source)
+    gc.freeze()
     experiment = Experiment(Home.current(), compiled.name)
     hours = _hours(compiled, experiment)
     if not diff:

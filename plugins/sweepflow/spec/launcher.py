@@ -35,6 +35,8 @@ _GAP = r"(?:[ \t]|\\\n)"
 _LEAD = re.compile(rf"{_GAP}*(?:(?:exec|env|nohup|\w+=(?:{_WORD})?){_GAP}+)*({_WORD})")
 _PYTHON = re.compile(r"""(?:^|/)python[\d.]*["']?$|^"?\$\{?\w*PYTHON\w*(?::?-[^}]*)?\}?"?$""").search
 _SCRIPT = re.compile(r"""\.py["']?$""").search
+# The usual command, which needs no scan.
+_PLAIN_CALL = re.compile(r"python [\w@%+=:,./ -]*").fullmatch
 _FLAGS = re.compile(rf"(?:{_GAP}+-u(?=\s))*{_GAP}*(-m{_GAP}+)?")
 _LAUNCHED = re.compile(r"(?:\S*/)?(?:torchrun|accelerate|deepspeed)\s|\S+\s+-m\s+torch\.distributed").match
 _BY_HAND = re.compile(
@@ -113,9 +115,8 @@ def _deepspeed(per_node: int, nodes: int, options: dict[str, Any]) -> dict[str, 
 
 def launched(script: str, name: str, options: str) -> str:
     """The script with the launcher in place of Python, in its last command or that command's pipeline."""
-    scan = Scan(script)
-    leads = [found for start in scan.starts if (found := _LEAD.match(script, start))]
-    if scan.ending == "compound" or not leads:
+    leads = [found for start in _starts(script) if (found := _LEAD.match(script, start))]
+    if not leads:
         raise Mistake("'launcher' needs 'run' to end in a simple command", "end it with: python train.py")
     program, start, end = leads[-1][1], leads[-1].start(1), leads[-1].end()
     if _LAUNCHED(script, start):
@@ -133,6 +134,14 @@ def launched(script: str, name: str, options: str) -> str:
         message = f"'launcher' would start {program}, the last command of 'run', and not the Python before it"
         raise Mistake(message, "end 'run' with the program to launch; put the rest in a 'template' or a job")
     return f"{head}{executable} {options} --no_python {rest}"
+
+
+def _starts(script: str) -> list[int]:
+    """Where its pipelines begin; nowhere if it does not end in a simple command."""
+    if _PLAIN_CALL(script):
+        return [0]
+    scan = Scan(script)
+    return [] if scan.ending == "compound" else scan.starts
 
 
 def device_option_in(script: str) -> str | None:
