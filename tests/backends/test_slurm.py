@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sweepflow.backends.slurm import client
 from tests.support.lab import PROBE, WAIT
 from tests.support.slurm import slurm_cluster
 from tests.support.waiting import until
@@ -135,6 +136,59 @@ def test_a_refusal_says_what_was_queued_and_the_next_call_sends_the_rest(lab, sl
     study.write(jobs, slurm=CLOSED)
     assert "Sent 1 job" in submit(study)
     assert slurm.jobs("refused", "%E")[-1][0].count("afterok") == 250
+
+
+def test_sending_again_takes_back_what_is_edited_removed_or_behind_a_failure(lab, slurm):
+    def jobs(queued, word):
+        return {
+            "train": {"matrix": {"n": [1, 2]}, "run": WAIT},
+            "merge": {"needs": "train"},
+            "queued": {"matrix": {"n": queued}, "env": {"WORD": word}, "slurm": CLOSED},
+        }
+
+    study = lab.study("again", jobs([1, 2], "old"), slurm={"partition": "main"})
+    study.make_fail("train-2")
+    study.let_end("train-2")
+    submit(study)
+    study.reaches("train-2", "failed")
+    study.make_fail("train-2", False)
+    study.write(jobs([1], "new"), slurm={"partition": "main"})
+    study.reaches("queued-2", "waiting", "in Slurm's queue")
+    submit(study, env={"SBATCH_PARTITION": "closed", "SBATCH_GRES": "gpu:9"})
+    study.let_end()
+    study.reaches("merge", "done")
+    assert [state for _, state in slurm.jobs("again")].count("PENDING") == 1
+    assert "with Slurm already: 1 job" in submit(study)
+    assert study.starts() == {"train-1": 1, "train-2": 2, "merge": 1}
+
+
+def test_a_job_taken_out_of_its_bundle_stays_out_and_an_earlier_result_comes_back(lab, slurm):
+    def write(word, **settings):
+        run = "echo ${{ 'same' if n == 1 else '" + word + "' }} > $SWEEPFLOW_JOB_DIR/word"
+        return lab.study("bundle", {"a": {"matrix": {"n": [1, 2]}, "run": run, "slurm": settings}})
+
+    study = write("old", bundle=2, hold=True)
+    word = study.store.folder("a-2").path / "word"
+    submit(study)
+    lab.cli("cancel", "bundle", "a-2")
+    for version in ("first", "second"):
+        submit(write(version))
+        until(lambda: study.job("a-2").state == "done" and "a-2" not in study.store.tickets(), study.describe)
+    slurm.call("scontrol", "release", study.store.tickets()["a-1"].id)
+    until(lambda: not study.status().active, study.describe)
+    assert (study.job("a-1").state, word.read_text()) == ("done", "second\n")
+    assert "nothing to send" in submit(write("first"))
+    assert word.read_text() == "first\n"
+
+
+def test_the_end_of_a_job_that_slurm_has_forgotten_is_read_from_its_error_log(lab, slurm, monkeypatch):
+    study = lab.study("forgotten", {"running": {"run": WAIT}, "queued": {"slurm": CLOSED}})
+    submit(study)
+    study.started("running")
+    slurm.call("scancel", "--me")
+    until(lambda: not slurm.call("squeue", "-h"), "the jobs to end")
+    monkeypatch.setattr(client, "listed", dict)
+    until(lambda: set(study.states().values()) == {"cancelled"}, study.describe)
 
 
 def test_the_scripts_of_a_dry_run_can_be_sent_by_hand(lab, slurm):

@@ -16,6 +16,7 @@ from sweepflow.store.records import Request
 @pytest.fixture
 def render(lab, monkeypatch):
     monkeypatch.setenv("PATH", str(lab.folder))
+    client._config.cache_clear()
 
     def scripts(jobs, **top):
         study = lab.study("dry", jobs, **top)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 from sweepflow.campaign.board import Board, Campaign
@@ -16,6 +16,7 @@ from sweepflow.plan import Job
 from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.records import Cluster, Request, Run
+from sweepflow.store.tickets import Ticket
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Handover:
     done: tuple[str, ...]
     # Sent earlier, and not ended.
     away: tuple[str, ...]
+    # Queued, and to be taken back: edited or removed since, or behind a job that is sent again.
+    recalled: tuple[str, ...]
 
     @classmethod
     def of(cls, experiment: Experiment, compiled: Compiled, request: Request, to: Cluster) -> "Handover":
@@ -45,34 +48,56 @@ class Handover:
         prospects = foresee(plan, experiment, request, os.environ)
         run = Run("", time.time(), request, to_redo(prospects, request), cluster=to)
         board = Campaign(experiment.home, plan, run, virtual_machine(USUAL_COUNT)).board()
-        jobs, done, away, withheld = [], [], [], dict[str, str]()
-        for job in (job for job in in_order(plan) if job.id in prospects):
+        tickets, jobs, withheld = board.facts.tickets, dict[str, Job](), dict[str, str]()
+        done, away = [], []
+        recalled = [job for job in tickets if job not in plan.by_id and not board.facts.record(job).running]
+        for job in in_order(plan):
             standing = board.standings[job.id]
-            if standing.state == "done" or prospects[job.id].kind == "returns":
-                done.append(job.id)
+            if standing.sent and _is_outdated(job, tickets[job.id], jobs):
+                recalled.append(job.id)
+                jobs[job.id] = job
+            elif job.id not in prospects:
+                continue
             elif standing.state == "running" or standing.sent:
                 away.append(job.id)
+            elif standing.state == "done" or prospects[job.id].kind == "returns":
+                done.append(job.id)
             elif standing.paused or standing.ended:
                 withheld[job.id] = standing.reason
             elif before := next((each for each in upstream(job) if each in withheld), None):
                 withheld[job.id] = f"waits for {before}, which is not sent"
             else:
-                jobs.append(job)
-        return cls(experiment, compiled, board, prospects, tuple(jobs), withheld, tuple(done), tuple(away))
+                jobs[job.id] = job
+        lists = tuple(done), tuple(away), tuple(recalled)
+        return cls(experiment, compiled, board, prospects, tuple(jobs.values()), withheld, *lists)
 
     def open_run(self, *, resume: Run | None = None) -> Run:
         """Put the plan in force and record the run: `resume`, or the one that is going, or a new one."""
         choose(self.experiment.home, self.compiled)
         run = self.board.facts.run
         if earlier := resume or _going(self.experiment):
-            same = (earlier.request.only, earlier.request.where) == (run.request.only, run.request.where)
-            request = run.request if same else replace(run.request, only=(), where={})
-            run = replace(run, id=earlier.id, started=earlier.started, request=request)
+            request = _either(earlier.request, run.request)
+            run = replace(
+                run, id=earlier.id, started=earlier.started, request=request, additions=earlier.additions + 1
+            )
         else:
             run = replace(run, id=time.strftime("submit_%Y-%m-%d_%H-%M-%S_") + os.urandom(2).hex())
         run = make_ready(self.experiment, self.compiled.plan, run, self.prospects)
         self.experiment.save_run(run)
         return run
+
+
+def _is_outdated(job: Job, ticket: Ticket, to_send: Container[str]) -> bool:
+    edited = ticket.fingerprint not in ("", job.fingerprint)
+    return ticket.cluster == "slurm" and (edited or any(before in to_send for before in upstream(job)))
+
+
+def _either(old: Request, new: Request) -> Request:
+    """A choice of jobs that covers both."""
+    if (old.only, old.where) == (new.only, new.where):
+        return new
+    by_ids = old.only and new.only and not (old.where or new.where)
+    return replace(new, only=tuple(dict.fromkeys(old.only + new.only)) if by_ids else (), where={})
 
 
 def _going(experiment: Experiment) -> Run | None:

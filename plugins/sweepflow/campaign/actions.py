@@ -15,13 +15,15 @@ from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import lock_if_free
 from sweepflow.store.folder import JobFolder
+from sweepflow.store.grants import Desk
 from sweepflow.store.home import Home
-from sweepflow.store.records import Attempt, Controls, Ending, Stop
+from sweepflow.store.records import Attempt, Controls, Ending, Stop, Task
 from sweepflow.words import count, some
 
 Action = Literal["hold", "release", "retry", "cancel"]
 ACTIONS: tuple[Action, ...] = ("hold", "release", "retry", "cancel")
 
+_ENDING_SECONDS = 60
 _WORDS = {
     "hold": ("Held", "running, done or in a cluster's queue"),
     "release": ("Released", "not held"),
@@ -59,6 +61,7 @@ class Order:
                     give_up_redo(experiment.folder(job.id))
         elif ids:
             cleared = with_followers(self.board, self.jobs)
+            _let_tasks_end(experiment, run_id, [job.id for job in cleared])
             reopen(experiment, run_id, cleared)
             return [*(job.id for job in cleared), VERDICT]
         return []
@@ -69,6 +72,16 @@ class Order:
         if rest := len(self.chosen) - len(ids):
             lines.append(f"Left alone: {count(rest, 'job')}, {why_not}")
         return lines
+
+
+def _let_tasks_end(experiment: Experiment, run_id: str, jobs: Sequence[str]) -> None:
+    """A task outlasts its job by a moment, and Airflow loses a clear that meets the task's own last word."""
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while time.monotonic() < deadline and Desk(experiment.home).pulse():
+        mirror = experiment.mirror(run_id)
+        if mirror is None or all(mirror.tasks.get(job, Task()).state != "running" for job in jobs):
+            return
+        time.sleep(0.2)
 
 
 def _applies(action: Action, board: Board, done_too: bool) -> Callable[[Job], bool]:

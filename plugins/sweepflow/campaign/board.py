@@ -76,7 +76,8 @@ class Campaign:
         for job in self.in_order:
             standings[job.id] = standing_of(job, facts, standings.__getitem__)
         for job in self.jobs[len(self.plan.jobs) :]:
-            if standings[job.id].pending:
+            # Under Airflow, its task is skipped and the job taken back. After `submit`, a person must ask.
+            if standings[job.id].pending and not (standings[job.id].sent and self.run.cluster):
                 standings[job.id] = Standing("skipped", "its entry was removed")
         if mirror and mirror.active:
             self._wait_behind_tasks(standings, mirror.tasks)

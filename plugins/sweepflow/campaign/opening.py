@@ -81,13 +81,17 @@ def _prepare(experiment: Experiment, listing: Listing, run: Run, conf: Mapping[s
 
 def make_ready(experiment: Experiment, plan: Plan, run: Run, prospects: Mapping[str, Prospect]) -> Run:
     """Bring back the folders that fit again, and copy or note the state of the project's source."""
-    for job, prospect in prospects.items():
-        folder = experiment.folder(job)
-        if prospect.aside and not run.request.redo_done:
-            with lock_if_free(folder.lock) as held:
-                if held:
-                    folder.bring_back(prospect.aside)
+    if not run.request.redo_done:
+        bring_back(experiment, prospects)
     if plan.snapshot:
         join_run(experiment, run.id, plan.snapshot, plan.by_id)
         return run
     return replace(run, code=code_state(Path(plan.source.path)))
+
+
+def bring_back(experiment: Experiment, prospects: Mapping[str, Prospect]) -> None:
+    for job, prospect in prospects.items():
+        if prospect.aside and prospect.aside.path.exists():
+            with lock_if_free(experiment.folder(job).lock) as held:
+                if held:
+                    experiment.folder(job).bring_back(prospect.aside)

@@ -121,7 +121,11 @@ def compile_plan(
 
 
 def read_text(path: Path) -> str:
-    return path.read_bytes().decode("latin-1")
+    """Of a file that is too large, only as much as shows that it is."""
+    from sweepflow.spec import limits
+
+    with path.open("rb") as file:
+        return file.read(limits.SIZE.value + 1).decode("latin-1")
 
 
 def releasers_of(plan: Plan) -> dict[str, tuple[str, ...]]:

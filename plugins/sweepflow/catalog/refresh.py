@@ -216,13 +216,14 @@ def _adopt(home: Home, compiled: Compiled, old: Listing | None, *, chosen: bool)
 
 
 def _running(home: Home, name: str, jobs: Iterable[Job]) -> tuple[Job, ...]:
-    """Those that run, cut loose from a plan that no longer has them."""
+    """Those that run or that a cluster has, cut loose from a plan that no longer has them."""
     experiment = Experiment(home, name)
     experiment = experiment.of(experiment.latest_run())
+    tickets = experiment.tickets()
     return tuple(
         replace(job, needs=(), after=(), gates=(), reservation=None, releases=())
         for job in jobs
-        if experiment.folder(job.id).record().running
+        if job.id in tickets or experiment.folder(job.id).record().running
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from sweepflow.backends.handover import Handover
 from sweepflow.backends.slurm.scripts import Script, submitter, time_limit
 from sweepflow.backends.slurm.sending import NotAllSent
-from sweepflow.backends.slurm.submission import Submission
+from sweepflow.backends.slurm.submission import Submission, recall
 from sweepflow.cli.output import aside, print_table, say
 from sweepflow.errors import ServiceError
 from sweepflow.words import count, some
@@ -17,7 +17,11 @@ def submit(handover: Handover, *, dry_run: bool, out: Path | None) -> None:
     for jobs, state in ((handover.done, "done"), (handover.away, "with Slurm")):
         if jobs:
             aside(f"Not sent again, being {state} already: {count(len(jobs), 'job')}.")
+    if handover.recalled:
+        aside(f"Out of date in Slurm's queue, and taken back: {some(handover.recalled, 8)}.")
     if not handover.jobs:
+        if not dry_run:
+            recall(handover)
         return say("There is nothing to send.")
     submission = Submission.of(handover, dry_run=dry_run)
     scripts, folder = submission.scripts, (out or handover.experiment.cluster_files).absolute()

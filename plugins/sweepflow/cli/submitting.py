@@ -40,7 +40,7 @@ def submit(
     """Hand the jobs that are not done to Slurm or Beaker."""
     from sweepflow.backends.handover import Handover
     from sweepflow.backends.tending import tend
-    from sweepflow.campaign.opening import foresee
+    from sweepflow.campaign.opening import bring_back, foresee
     from sweepflow.catalog.refresh import compile_source
     from sweepflow.cli import slurm
     from sweepflow.cli.requests import request_of, settle_stale
@@ -56,11 +56,15 @@ def submit(
         tend(experiment, at_once=True)
         request = settle_stale(foresee(compiled.plan, experiment, request, os.environ), request)
         handover = Handover.of(experiment, compiled, request, "slurm" if to is To.slurm else "beaker")
+        if not dry_run:
+            bring_back(experiment, handover.prospects)
         if handover.withheld:
-            aside(f"{to.capitalize()} cannot wait for what {count(len(handover.withheld), 'job')} wait for:")
+            aside(f"{to.capitalize()} cannot honour all that these wait for, so they are not sent:")
             for job, reason in list(handover.withheld.items())[:_MOST_NAMED]:
                 aside(f"  {job}: {reason}")
-            aside("Those are not sent. A later `submit` sends them, once they can start.")
+            aside(
+                f"A later `submit` sends what can start by then, of {count(len(handover.withheld), 'job')}."
+            )
         if to is To.beaker:
             from sweepflow.cli import beaker
 

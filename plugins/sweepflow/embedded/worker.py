@@ -44,10 +44,10 @@ class Worker:
         self._recovering: dict[JobFolder, threading.Thread] = {}
 
     def serve(self) -> None:
-        """Until SIGTERM or Ctrl-C. Its jobs then get their grace period, and are queued again."""
+        """Until SIGTERM, Ctrl-C or a hang-up. Its jobs then get their grace period, and are queued again."""
         name, gpus = self._node.name, self._node.gpus
         os.environ[NODE_VARIABLE] = name
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._leaving.set())
         self._say(f"{name} has joined, with GPU {', '.join(str(gpu.index) for gpu in gpus) or 'none'}.")
         celery = self._start_celery()
@@ -62,7 +62,7 @@ class Worker:
             self._leaving.wait(_BEAT_SECONDS)
         with suppress(OSError):
             self._roster.announce(replace(self._node, leaving=True))
-        self._say(f"{name} is leaving. Its jobs are stopped, and queued again.")
+            self._say(f"{name} is leaving. Its jobs are stopped, and queued again.")
         interrupt(jobs_on(self._home, name))
         celery.terminate()
         with suppress(subprocess.TimeoutExpired):

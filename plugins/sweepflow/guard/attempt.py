@@ -55,9 +55,12 @@ class Guard:
         self._failure: Failure | None = None
         self._tether: Tether | None = None
 
-    def begin(self, lease: Lease) -> None:
-        """Make the folder ready and record the attempt. Nothing has run if this raises."""
-        order, self._lease = self._order, lease
+    def begin(self, lease: Lease, *locks: int) -> None:
+        """Make the folder ready and record the attempt. Nothing has run if this raises.
+
+        The job holds its lease and the `locks` too, so that they outlast a guard that is killed.
+        """
+        order, self._lease, self._held = self._order, lease, (*lease.descriptors, *locks)
         record = prepare_folder(order, self._folder)
         number = len(record.attempts) + 1
         self._folder.ballast.parent.mkdir(parents=True, exist_ok=True)
@@ -84,6 +87,7 @@ class Guard:
             from sweepflow.guard.tether import Tether
 
             self._tether = Tether(self._folder, order.machine.patience)
+            self._held += self._tether.descriptors
         self._record = self._folder.save_attempt(record, self._attempt)
 
     def run(self) -> None:
@@ -168,12 +172,11 @@ class Guard:
         return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers))}
 
     def _start(self, command: list[str], cwd: Path) -> Tree:
-        """The job holds its leases too, so that they outlast a guard that is killed."""
         return Tree(
             command,
             cwd=cwd,
             env={**self._env, **self._order.secrets},
-            keep_open=(*self._lease.descriptors, *(self._tether.descriptors if self._tether else ())),
+            keep_open=self._held,
             signals=self._signals,
             sinks=self._log.sinks,
         )

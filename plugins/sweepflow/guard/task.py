@@ -32,6 +32,8 @@ from sweepflow.store.records import Attempt, Ending, Run, Stop
 
 _ECHO_SECONDS = 0.2
 _LINE_SECONDS = 1.0
+# Before a cluster that did not answer is asked again.
+_SILENCE_SECONDS = 10.0
 
 
 class Detached(Exception):
@@ -234,6 +236,8 @@ class JobTask:
         env = view.facts.env
         secrets = {name: self._secret(name, env) for name in job.secrets.values()}
         self._host.say(self._courier.send(job, view, inheritable(env, view.head.secrets) | secrets))
+        if job.id not in self._experiment.tickets():
+            time.sleep(_SILENCE_SECONDS)
 
     def _follow(self, guard: subprocess.Popen[bytes], order: Order) -> str:
         """Copy the attempt's log until the guard ends, and return what the guard itself said."""

@@ -83,13 +83,13 @@ def _board(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes: lis
         run = NO_RUN
     run = replace(run, request=replace(run.request, order=what_if.order or run.request.order))
     campaign = Campaign(home, plan, run, machine)
-    facts = campaign.board(mirror).facts
+    facts = replace(campaign.board(mirror).facts, tickets={})
     if not run.id and what_if.start != "remaining":
         if done := sum(bool(facts.result(job.id)) for job in plan.jobs):
             notes.append(
                 f"This is the whole plan; --remaining leaves out the {count(done, 'job')} done already."
             )
-        facts = replace(facts, record=Record, controls=Controls(), tickets={})
+        facts = replace(facts, record=Record, controls=Controls())
     return campaign.judge(replace(facts, exists=lambda _: True) if what_if.assume_files else facts, mirror)
 
 

@@ -28,8 +28,12 @@ def active_runs(home: Home) -> list[tuple[Experiment, Run]]:
 
 
 def running_jobs(home: Home) -> list[JobFolder]:
-    folders = (*ever_guarded(home.runs), *ever_guarded(home.rehearsals))
-    return [folder for folder in folders if folder.guarded() and folder.record().running]
+    """Leaves out those that a cluster runs."""
+    guarded = (
+        folder for root in (home.runs, home.rehearsals) for folder in ever_guarded(root) if folder.guarded()
+    )
+    records = ((folder, folder.record()) for folder in guarded)
+    return [folder for folder, record in records if record.running and not record.attempts[-1].ticket]
 
 
 def jobs_on(home: Home, node: str) -> list[JobFolder]:

@@ -126,6 +126,11 @@ class Experiment:
         """By job. They belong to no run, so a new run never starts a job that a cluster still has."""
         return (read_record(self.tickets_file, Tickets) or Tickets()).jobs
 
+    @property
+    def sending_lock(self) -> Path:
+        """Shared by all who are between writing a ticket and noting the cluster's answer."""
+        return self._records / "sending.lock"
+
     @contextmanager
     def changing_tickets(self) -> Iterator[dict[str, Ticket]]:
         with locked(self._records / "tickets.lock"):

@@ -123,6 +123,8 @@ class Run:
     error: str = ""
     # Set where `submit` handed the run to a cluster, and Airflow has no part in it.
     cluster: Cluster | None = None
+    # How many later calls of `submit` have added to it.
+    additions: int = 0
 
     @property
     def is_scheduled(self) -> bool:

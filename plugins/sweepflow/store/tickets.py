@@ -28,6 +28,10 @@ class Ticket:
     redo: bool = False
     # The file in which the cluster says why the job could not begin.
     errors: str = ""
+    # Slurm's name for its cluster, since two may share a home.
+    site: str = ""
+    # Of the job as it was sent.
+    fingerprint: str = ""
 
     def is_spent(self, record: Record) -> bool:
         """Whether the job has had its last attempt, though the cluster may not have said so yet."""

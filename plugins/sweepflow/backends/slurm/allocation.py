@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sweepflow.backends.slurm import client
-from sweepflow.backends.slurm.endings import explain
+from sweepflow.backends.slurm.sending import TICKETED_VARIABLE
 from sweepflow.campaign.freshness import why_stale
 from sweepflow.campaign.graph import upstream
 from sweepflow.campaign.snapshots import join_run
@@ -23,7 +23,7 @@ from sweepflow.guard.tree import Signals
 from sweepflow.guard.verdict import overrule
 from sweepflow.plan import Job
 from sweepflow.store.experiment import Experiment
-from sweepflow.store.files import GLANCE, lock_if_free
+from sweepflow.store.files import GLANCE, try_lock
 from sweepflow.store.tickets import Ticket
 
 
@@ -32,7 +32,7 @@ class Allocation:
         self._stored, self._token, self._head = stored, token, stored.head()
         self._experiment = Experiment(stored.home, self._head.plan.name)
         self._machine = granted_machine(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
-        self._signals = Signals()
+        self._signals, self._was_ticketed = Signals(), os.environ.pop(TICKETED_VARIABLE, None)
         array, element = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
         self._id = f"{array}_{element}" if array else os.environ.get("SLURM_JOB_ID", "")
 
@@ -54,22 +54,23 @@ class Allocation:
 
     def _run_one(self, job: Job) -> bool:
         folder = self._experiment.folder(job.id)
-        with lock_if_free(folder.lock, GLANCE) as held:
-            if not held:
-                raise SweepflowError("it is running elsewhere")
+        if (lock := try_lock(folder.lock, GLANCE)) is None:
+            raise SweepflowError("it is running elsewhere")
+        try:
             ticket = self._ticket(job)
             # What Slurm queued again after the loss of a node is still on record as running.
             overrule(folder, job, "interrupted", None)
             while self._is_due(job, ticket):
                 guard = Guard(self._order(job, ticket), self._signals)
-                guard.begin(Lease(self._machine.gpus, ()))
+                # The job holds its lock too, so that it is not started beside itself if its guard is killed.
+                guard.begin(Lease(self._machine.gpus, ()), lock)
                 guard.run()
-                if self._signals.terminated:
-                    explain(folder, job, self._own_state())
                 # Under Airflow a retry is a new submission, with a whole time limit of its own.
                 if self._signals.terminated or self._is_airflows(ticket) or ticket.is_spent(folder.record()):
                     break
                 ticket = self._ticket(job)
+        finally:
+            os.close(lock)
         return bool(folder.record().result)
 
     def _ticket(self, job: Job) -> Ticket:
@@ -81,6 +82,8 @@ class Allocation:
         return ticket
 
     def _ticket_for_a_script_sent_by_hand(self, job: Job) -> Ticket:
+        if self._was_ticketed:
+            raise SweepflowError("it was taken back")
         run = self._experiment.latest_run()
         ticket = Ticket("slurm", self._token, run.id if run else "", self._stored.key, time.time(), self._id)
         with self._experiment.changing_tickets() as tickets:
@@ -139,9 +142,3 @@ class Allocation:
     def _is_airflows(self, ticket: Ticket) -> bool:
         run = self._experiment.run(ticket.run_id)
         return bool(run and not run.cluster)
-
-    def _own_state(self) -> client.Listed | None:
-        """Asked now, because Slurm will have forgotten by the time that anybody looks."""
-        with suppress(ServiceError):
-            return client.listed(self._id).get(self._id)
-        return None

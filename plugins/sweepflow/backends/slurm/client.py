@@ -5,9 +5,11 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from sweepflow.errors import ServiceError
+from sweepflow.store.logs import last_lines
 
 USUAL_ARRAY_SIZE = 1001
 _PATIENCE = 100
@@ -17,6 +19,9 @@ _ENDED = (
 )
 # The controller may have taken the job before it stopped answering.
 _NO_ANSWER = re.compile(r"timed out|Unable to contact|Transport endpoint|Zero Bytes", re.IGNORECASE).search
+_KILLED = re.compile(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (?:DUE (?:TO|to) (\w+).*)?\*\*\*").search
+_STATE_BY_CAUSE = {None: "CANCELLED", "SIGNAL": "CANCELLED", "TIME": "TIMEOUT", "PREEMPTION": "PREEMPTED"}
+_LINES_SEARCHED = 1000
 
 
 class Refused(ServiceError):
@@ -50,10 +55,9 @@ def submit(script: Path, options: Sequence[str], env: Mapping[str, str]) -> str:
     return found[1]
 
 
-def listed(job: str | None = None) -> dict[str, Listed]:
-    """All of this user's jobs that Slurm still remembers, or one, by id."""
-    which = f"--jobs={job}" if job else "--me"
-    said = _call(["squeue", which, "--all", "--states=all", "--array", "--noheader", "--format=%i|%T|%r|%k"])
+def listed() -> dict[str, Listed]:
+    """All of this user's jobs that Slurm still remembers, by id."""
+    said = _call(["squeue", "--me", "--all", "--states=all", "--array", "--noheader", "--format=%i|%T|%r|%k"])
     rows = (line.split("|", 3) for line in said.splitlines())
     return {row[0]: Listed(*row) for row in rows if len(row) == 4}
 
@@ -64,10 +68,25 @@ def cancel(ids: Sequence[str]) -> None:
 
 
 def most_in_an_array() -> int:
-    limits = re.findall(
-        r"(?:^MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", _call(["scontrol", "show", "config"]), re.M
-    )
+    limits = re.findall(r"(?m)(?:^MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", _config())
     return min(map(int, limits), default=USUAL_ARRAY_SIZE)
+
+
+def cluster_name() -> str:
+    return "".join(re.findall(r"(?m)^ClusterName\s*=\s*(\S+)", _config())[:1])
+
+
+def last_words(errors: Path) -> str:
+    """The state in which a job ended, from what Slurm wrote in its error log. Empty if it wrote nothing."""
+    for line in reversed(last_lines(errors, _LINES_SEARCHED)):
+        if found := _KILLED(line):
+            return _STATE_BY_CAUSE.get(found[1], "NODE_FAIL")
+    return ""
+
+
+@cache
+def _config() -> str:
+    return _call(["scontrol", "show", "config"])
 
 
 def _call(command: list[str], env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from sweepflow.backends.slurm.batches import Batch
+from sweepflow.backends.slurm.client import Refused
 from sweepflow.backends.slurm.polling import poll
 from sweepflow.backends.slurm.resources import resources_of
 from sweepflow.backends.slurm.scripts import Writer
@@ -35,8 +36,8 @@ class SlurmCourier:
         )
         try:
             ids = send(experiment, [script], ticket, env, experiment.cluster_files)
-        except NotAllSent as error:
-            if error.is_final:
+        except ServiceError as error:
+            if isinstance(error, Refused) or (isinstance(error, NotAllSent) and error.is_final):
                 raise
             return f"{error.message}. It is sent again if Slurm turns out not to have it"
         return f"Sent {experiment.cluster_files / script.file_name} as Slurm's job {ids[0]}"

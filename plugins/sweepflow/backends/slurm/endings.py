@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from sweepflow.backends.slurm.client import Listed
+from sweepflow.backends.slurm.client import Listed, last_words
 from sweepflow.campaign.actions import end_each
 from sweepflow.campaign.board import Campaign
 from sweepflow.catalog.plans import Stored
@@ -29,8 +29,8 @@ def settle(experiment: Experiment, ended: Mapping[str, tuple[Ticket, Listed | No
     gone, unbegun = [], dict[tuple[str, str], dict[str, Ending]]()
     for job, (ticket, found) in ended.items():
         folder = experiment.folder(job)
-        # As on another cluster's login node, which shares the home and knows none of these jobs.
-        if found is None and folder.guarded():
+        # Where Slurm tracks processes loosely, a job can outlive its allocation.
+        if folder.record().running and folder.guarded():
             continue
         gone.append(job)
         record = folder.record()
@@ -39,18 +39,24 @@ def settle(experiment: Experiment, ended: Mapping[str, tuple[Ticket, Listed | No
         if ticket.plan not in plans:
             plans[ticket.plan] = Stored(experiment.home, ticket.plan).plan()
         if record.last and record.last.ticket and (record.running or record.last.ticket == ticket.token):
-            explain(folder, plans[ticket.plan].by_id[job], found)
-        elif ending := _never_began(ticket, found):
+            _record_end(folder, plans[ticket.plan].by_id[job], _state(ticket, found))
+        elif ending := _never_began(ticket, _state(ticket, found)):
             unbegun.setdefault((ticket.plan, ticket.run_id), {})[job] = ending
     for (key, run_id), endings in unbegun.items():
         _end(experiment, plans[key], run_id, endings, gone)
     return gone
 
 
-def explain(folder: JobFolder, job: Job, found: Listed | None) -> None:
+def _state(ticket: Ticket, found: Listed | None) -> str:
+    """Slurm makes a job's error log when it starts, so one without any left the queue unstarted."""
+    if found or not ticket.errors:
+        return found.state if found else ""
+    return last_words(Path(ticket.errors)) if Path(ticket.errors).exists() else "CANCELLED"
+
+
+def _record_end(folder: JobFolder, job: Job, state: str) -> None:
     """To its guard, a time limit, an `scancel` and a preemption all look the same."""
-    state, reason = (found.state, found.reason) if found else ("", "")
-    if state in ("TIMEOUT", "DEADLINE") or reason == "TimeLimit":
+    if state in ("TIMEOUT", "DEADLINE"):
         overrule(folder, job, None, Failure(causes.TIMEOUT, "Slurm's time limit; raise `time_factor`"))
     elif state == "OUT_OF_MEMORY":
         overrule(folder, job, None, Failure(causes.HOST_MEMORY, "Slurm's memory limit; raise `mem`"))
@@ -58,12 +64,12 @@ def explain(folder: JobFolder, job: Job, found: Listed | None) -> None:
         overrule(folder, job, "cancelled" if state == "CANCELLED" else "interrupted", None)
 
 
-def _never_began(ticket: Ticket, found: Listed | None) -> Ending | None:
-    if ticket.stop or not ticket.id or (found and found.state in _BLAMELESS):
+def _never_began(ticket: Ticket, state: str) -> Ending | None:
+    if ticket.stop or not ticket.id or state in _BLAMELESS:
         return None
-    if found and found.state == "CANCELLED":
+    if state == "CANCELLED":
         return Ending("cancelled", f"Slurm's job {ticket.id} was cancelled", ticket.max_tries)
-    how = f" ({found.state})" if found else ""
+    how = f" ({state})" if state else ""
     said = last_lines(Path(ticket.errors), 1) if Path(ticket.errors).is_file() else []
     reason = ": ".join([f"Slurm's job {ticket.id} ended{how} before the job began", *said])
     return Ending("failed", reason, ticket.max_tries)

@@ -12,13 +12,11 @@ from sweepflow.backends.slurm.client import Listed
 from sweepflow.backends.slurm.endings import settle
 from sweepflow.errors import UsageError
 from sweepflow.store.experiment import Experiment, experiments_in
-from sweepflow.store.files import locked
+from sweepflow.store.files import lock_if_free, locked
 from sweepflow.store.home import Home
 from sweepflow.store.tickets import Ticket
 
 _POLL_SECONDS = 10
-# A ticket with no id that Slurm does not know of after this long was never sent.
-_SENDING_SECONDS = 120
 
 
 def poll(home: Home, *, at_once: bool = False) -> None:
@@ -47,7 +45,14 @@ def _is_recent(mark: Path) -> bool:
 
 
 def _slurm_tickets(experiment: Experiment) -> dict[str, Ticket]:
-    return {job: ticket for job, ticket in experiment.tickets().items() if ticket.cluster == "slurm"}
+    """Those that this cluster can speak for. One that is being sent this moment is not among them."""
+    tickets = {job: ticket for job, ticket in experiment.tickets().items() if ticket.cluster == "slurm"}
+    if not tickets:
+        return {}
+    here = ("", client.cluster_name())
+    with lock_if_free(experiment.sending_lock) as held:
+        nobody_sends = held
+    return {job: each for job, each in tickets.items() if each.site in here and (each.id or nobody_sends)}
 
 
 def _update(experiment: Experiment, tickets: Mapping[str, Ticket], jobs: Mapping[str, Listed]) -> None:
@@ -58,7 +63,7 @@ def _update(experiment: Experiment, tickets: Mapping[str, Ticket], jobs: Mapping
         found = jobs.get(ticket.id) or by_token.get((ticket.token, ticket.element))
         if found and not found.ended:
             live[job] = found
-        elif found or ticket.id or time.time() - ticket.sent > _SENDING_SECONDS:
+        else:
             ended[job] = found
     gone = settle(experiment, {job: (tickets[job], found) for job, found in ended.items()})
     with experiment.changing_tickets() as current:
@@ -66,8 +71,9 @@ def _update(experiment: Experiment, tickets: Mapping[str, Ticket], jobs: Mapping
             job for job, ticket in current.items() if job in live and ticket.token == tickets[job].token
         ):
             current[job] = replace(current[job], id=live[job].id, reason=_in_words(live[job]))
-        for job in (job for job in gone if job in current and current[job].token == tickets[job].token):
-            del current[job]
+        for job in gone:
+            if (now := current.get(job)) and (now.token, now.id) == (tickets[job].token, tickets[job].id):
+                del current[job]
     client.cancel(_unwanted(experiment, tickets, live))
 
 

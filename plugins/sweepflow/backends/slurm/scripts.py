@@ -24,6 +24,8 @@ class Script:
     name: str
     logs: Path
     text: str
+    # Its directives again, for the command line: a variable such as SBATCH_PARTITION outranks the text.
+    arguments: tuple[str, ...]
 
     @property
     def file_name(self) -> str:
@@ -63,7 +65,8 @@ class Writer:
             "",
             *self._body(batch, token),
         ]
-        return Script(batch, token, name, logs, "\n".join(lines) + "\n")
+        arguments = (f"--{key}" if value is None else f"--{key}={value}" for key, value in options.items())
+        return Script(batch, token, name, logs, "\n".join(lines) + "\n", tuple(arguments))
 
     def _name(self, batch: Batch) -> str:
         jobs = batch.jobs

@@ -9,11 +9,15 @@ from sweepflow.backends.slurm import client
 from sweepflow.backends.slurm.scripts import Script, dependency
 from sweepflow.errors import ServiceError
 from sweepflow.store.experiment import Experiment
-from sweepflow.store.files import write_text
+from sweepflow.store.files import locked, write_text
 from sweepflow.store.tickets import Ticket
 
 # Tickets are written for this many scripts at a time, since each writing takes the whole file.
 _AT_A_TIME = 50
+# Each job's own script says which GPUs it gets.
+_ABOUT_GPUS = ("CUDA_VISIBLE_DEVICES", "SBATCH_GRES", "SBATCH_GPU")
+# Tells an allocation that its jobs had tickets, so that one without is not to run any more.
+TICKETED_VARIABLE = "SWEEPFLOW_TICKETED"
 
 
 class NotAllSent(ServiceError):
@@ -28,8 +32,16 @@ def send(
     experiment: Experiment, scripts: Sequence[Script], blank: Ticket, env: Mapping[str, str], folder: Path
 ) -> list[str]:
     """Slurm's id for each script. `blank` has what all of the tickets share."""
+    env = {name: value for name, value in env.items() if not name.startswith(_ABOUT_GPUS)}
+    with locked(experiment.sending_lock, shared=True):
+        blank = replace(blank, site=client.cluster_name())
+        return _send(experiment, scripts, blank, env | {TICKETED_VARIABLE: "1"}, folder)
+
+
+def _send(
+    experiment: Experiment, scripts: Sequence[Script], blank: Ticket, env: Mapping[str, str], folder: Path
+) -> list[str]:
     ids: list[str] = []
-    env = {name: value for name, value in env.items() if name != "CUDA_VISIBLE_DEVICES"}
     for start in range(0, len(scripts), _AT_A_TIME):
         some, blank = scripts[start : start + _AT_A_TIME], replace(blank, sent=time.time())
         with experiment.changing_tickets() as tickets:
@@ -42,7 +54,8 @@ def send(
                 write_text(file, script.text, durable=False, mode=0o777)
                 script.logs.mkdir(parents=True, exist_ok=True)
                 unsent.remove(script)
-                ids.append(client.submit(file, dependency(script.batch.before, ids.__getitem__), env))
+                waits = dependency(script.batch.before, ids.__getitem__)
+                ids.append(client.submit(file, (*script.arguments, *waits), env))
         except ServiceError as error:
             if isinstance(error, client.Refused):
                 unsent.append(script)
@@ -73,4 +86,4 @@ def _tickets(script: Script, blank: Ticket, slurm_id: str) -> Iterator[tuple[str
             ticket = replace(
                 ticket, id=whole, reason=f"Slurm's job {whole}", errors=str(script.errors(whole))
             )
-        yield from ((job.id, ticket) for job in bundle)
+        yield from ((job.id, replace(ticket, fingerprint=job.fingerprint)) for job in bundle)

@@ -9,14 +9,17 @@ from pathlib import Path
 from sweepflow.backends.handover import Handover
 from sweepflow.backends.slurm import client
 from sweepflow.backends.slurm.batches import batches_of
+from sweepflow.backends.slurm.polling import poll
 from sweepflow.backends.slurm.scripts import Script, Writer, submitter
 from sweepflow.backends.slurm.sending import send
 from sweepflow.campaign import actions
 from sweepflow.campaign.graph import upstream
+from sweepflow.campaign.snapshots import join_run
 from sweepflow.catalog.refresh import store
 from sweepflow.errors import ServiceError, UsageError
 from sweepflow.guard.environment import inheritable
 from sweepflow.store.files import write_text
+from sweepflow.store.records import AIRFLOW_RETRIES
 from sweepflow.store.tickets import Ticket
 
 
@@ -58,10 +61,22 @@ class Submission:
             raise UsageError(
                 f"the secret {unset[0]} is not set", f"export {unset[0]} before `sweepflow submit`"
             )
+        experiment, snapshot = handover.experiment, handover.compiled.plan.snapshot
         run = handover.open_run()
-        actions.reopen(handover.experiment, run.id, handover.jobs)
-        blank = Ticket("slurm", "", run.id, self.plan_key, time.time())
-        return send(handover.experiment, self.scripts, blank, inheritable(os.environ), folder)
+        recall(handover)
+        actions.reopen(experiment, run.id, handover.jobs)
+        # As for a task that was cleared: its retries count afresh, and it gets the source as it is now.
+        max_tries = AIRFLOW_RETRIES + run.additions
+        if snapshot:
+            join_run(experiment, run.id, snapshot, [job.id for job in handover.jobs], max_tries)
+        blank = Ticket("slurm", "", run.id, self.plan_key, time.time(), max_tries=max_tries)
+        return send(experiment, self.scripts, blank, inheritable(os.environ), folder)
+
+
+def recall(handover: Handover) -> None:
+    if handover.recalled:
+        actions.withdraw(handover.experiment, handover.recalled, "cleared")
+        poll(handover.experiment.home, at_once=True)
 
 
 def _away(handover: Handover) -> dict[str, str]:
