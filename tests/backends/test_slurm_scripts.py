@@ -8,7 +8,7 @@ from sweepflow.backends.handover import Handover
 from sweepflow.backends.slurm import client
 from sweepflow.backends.slurm.scripts import dependency
 from sweepflow.backends.slurm.submission import Submission
-from sweepflow.catalog.refresh import compile_source
+from sweepflow.catalog.adoption import compile_source
 from sweepflow.plan import Source
 from sweepflow.store.records import Request
 

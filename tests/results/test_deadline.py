@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from sweepflow.catalog.refresh import compile_source
+from sweepflow.catalog.adoption import compile_source
 from sweepflow.errors import UsageError
 from sweepflow.gpus.machine import virtual_machine
 from sweepflow.plan import Source

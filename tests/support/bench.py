@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sweepflow.backends.slurm.courier import SlurmCourier
 from sweepflow.campaign.opening import open_run
-from sweepflow.catalog.refresh import choose, compile_source
-from sweepflow.guard.task import JobTask
+from sweepflow.catalog.adoption import choose, compile_source
 from sweepflow.plan import Source
 from sweepflow.store.records import AIRFLOW_RETRIES, Mirror
+from sweepflow.task.tries import JobTask
 
 
 class Bench:

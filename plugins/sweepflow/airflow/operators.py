@@ -25,10 +25,10 @@ from sweepflow.campaign.opening import open_run
 from sweepflow.catalog.listing import Listing, find_listing
 from sweepflow.errors import SweepflowError
 from sweepflow.gpus.machine import find_machine
-from sweepflow.guard.task import JobTask, Verdict
 from sweepflow.results.status import tally
 from sweepflow.store.home import Home
 from sweepflow.store.records import Mirror, Run, Task
+from sweepflow.task.tries import JobTask, TryResult
 
 _ASK_AGAIN = timedelta(seconds=3)
 # More ids than this do not fit in a request's URL.
@@ -85,16 +85,16 @@ class JobOperator(BashOperator):
             self._job = JobTask(
                 airflow.home, self.dag_id, self.task_id, airflow.run, max_tries, airflow, SlurmCourier()
             )
-            verdict = self._carry_out(self._job)
+            result = self._carry_out(self._job)
         except SweepflowError as error:
             raise AirflowFailException(str(error)) from None
-        if verdict.failed:
+        if result.failed:
             announce(
-                airflow.home, airflow.run, context, "failure", f"{self.task_id} failed: {verdict.message}"
+                airflow.home, airflow.run, context, "failure", f"{self.task_id} failed: {result.message}"
             )
-        if verdict.hold:
-            announce(airflow.home, airflow.run, context, "hold", verdict.hold)
-        self._finish(verdict)
+        if result.hold:
+            announce(airflow.home, airflow.run, context, "hold", result.hold)
+        self._finish(result)
 
     def on_kill(self) -> None:
         """Airflow also kills a task that it has only lost track of. The dispatcher can tell; we cannot."""
@@ -103,7 +103,7 @@ class JobOperator(BashOperator):
         elif self._job:
             self._job.leave()
 
-    def _carry_out(self, job: JobTask) -> Verdict:
+    def _carry_out(self, job: JobTask) -> TryResult:
         try:
             return job.carry_out()
         except (KeyboardInterrupt, SystemExit):
@@ -113,15 +113,15 @@ class JobOperator(BashOperator):
                 job.await_end()
             raise
 
-    def _finish(self, verdict: Verdict) -> None:
-        if verdict.kind == "skip":
-            raise AirflowSkipException(verdict.message)
-        if verdict.kind == "fail":
-            raise AirflowFailException(verdict.message)
-        if verdict.kind == "retry":
-            raise AirflowException(verdict.message)
-        self.log.info("%s", verdict.message)
-        if verdict.kind == "later":
+    def _finish(self, result: TryResult) -> None:
+        if result.kind == "skip":
+            raise AirflowSkipException(result.message)
+        if result.kind == "fail":
+            raise AirflowFailException(result.message)
+        if result.kind == "retry":
+            raise AirflowException(result.message)
+        self.log.info("%s", result.message)
+        if result.kind == "later":
             raise AirflowRescheduleException(datetime.now(UTC) + _ASK_AGAIN)  # type: ignore[no-untyped-call]
 
 

@@ -9,7 +9,7 @@ from sweepflow.campaign.board import Board, Campaign
 from sweepflow.campaign.freshness import Prospect
 from sweepflow.campaign.graph import in_order, upstream
 from sweepflow.campaign.opening import foresee, make_ready, to_redo
-from sweepflow.catalog.refresh import Compiled, choose
+from sweepflow.catalog.adoption import Compiled, choose
 from sweepflow.errors import UsageError
 from sweepflow.gpus.machine import USUAL_COUNT, virtual_machine
 from sweepflow.plan import Job

@@ -1,107 +1,18 @@
-"""What people ask of a run's jobs. Each action is a record, so it works with Airflow up or down."""
+"""Changing how a run's jobs stand. Each action is a record, so it works with Airflow up or down."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-from sweepflow.campaign.board import Board
-from sweepflow.campaign.freshness import CHEAP_SECONDS
-from sweepflow.campaign.graph import downstream, reach, upstream
+from sweepflow.campaign.graph import upstream
 from sweepflow.catalog.listing import Listing
-from sweepflow.plan import VERDICT, Job
-from sweepflow.store.activity import is_active
+from sweepflow.plan import Job
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import lock_if_free
 from sweepflow.store.folder import JobFolder
-from sweepflow.store.grants import Desk
 from sweepflow.store.home import Home
-from sweepflow.store.records import Attempt, Controls, Ending, Stop, Task
-from sweepflow.words import count, some
-
-Action = Literal["hold", "release", "retry", "cancel"]
-ACTIONS: tuple[Action, ...] = ("hold", "release", "retry", "cancel")
-
-_ENDING_SECONDS = 60
-_WORDS = {
-    "hold": ("Held", "running, done or in a cluster's queue"),
-    "release": ("Released", "not held"),
-    "retry": ("Queued again", "not failed, cancelled or blocked"),
-    "cancel": ("Cancelled", "neither running nor queued"),
-}
-
-
-@dataclass(frozen=True)
-class Order:
-    """One action on the jobs that somebody chose. The command line and the board both give these."""
-
-    action: Action
-    board: Board
-    chosen: Sequence[Job]
-    # Those of the chosen that it applies to.
-    jobs: Sequence[Job]
-
-    @classmethod
-    def of(cls, action: Action, board: Board, chosen: Sequence[Job], *, done_too: bool = False) -> "Order":
-        return cls(action, board, chosen, list(filter(_applies(action, board, done_too), chosen)))
-
-    def carry_out(self) -> list[str]:
-        """Write the records. Returns the tasks that the caller must then clear in Airflow."""
-        experiment, run_id = self.board.facts.experiment, self.board.facts.run.id
-        ids = [job.id for job in self.jobs]
-        if self.action == "hold":
-            hold(experiment, run_id, ids)
-        elif self.action == "release":
-            release(experiment, run_id, self.jobs)
-        elif self.action == "cancel":
-            cancel(experiment, run_id, ids)
-            for job in self.chosen:
-                if self.board.standings[job.id].state == "failed":
-                    give_up_redo(experiment.folder(job.id))
-        elif ids:
-            cleared = with_followers(self.board, self.jobs)
-            _let_tasks_end(experiment, run_id, [job.id for job in cleared])
-            reopen(experiment, run_id, cleared)
-            return [*(job.id for job in cleared), VERDICT]
-        return []
-
-    def in_words(self) -> list[str]:
-        (verb, why_not), ids = _WORDS[self.action], [job.id for job in self.jobs]
-        lines = [f"{verb} {count(len(ids), 'job')}: {some(ids, 8)}"] if ids else []
-        if rest := len(self.chosen) - len(ids):
-            lines.append(f"Left alone: {count(rest, 'job')}, {why_not}")
-        return lines
-
-
-def _let_tasks_end(experiment: Experiment, run_id: str, jobs: Sequence[str]) -> None:
-    """A task outlasts its job by a moment, and Airflow loses a clear that meets the task's own last word."""
-    deadline = time.monotonic() + _ENDING_SECONDS
-    while time.monotonic() < deadline and Desk(experiment.home).pulse():
-        mirror = experiment.mirror(run_id)
-        if mirror is None or all(mirror.tasks.get(job, Task()).state != "running" for job in jobs):
-            return
-        time.sleep(0.2)
-
-
-def _applies(action: Action, board: Board, done_too: bool) -> Callable[[Job], bool]:
-    facts = board.facts
-    if action == "release":
-        held, released = set(facts.controls.held), set(facts.controls.released)
-        return lambda job: (
-            board.standings[job.id].state == "held"
-            or job.id in held
-            or (job.hold and job.id not in released and not facts.result(job.id))
-        )
-    if action == "hold":
-        return lambda job: (
-            board.standings[job.id].state not in ("done", "running") and job.id not in facts.tickets
-        )
-    if action == "retry":
-        states = ("failed", "cancelled", "blocked", *["done"] * done_too)
-    else:
-        states = ("running", "waiting", "held") if is_active(facts.experiment) else ("running",)
-    return lambda job: board.standings[job.id].state in states
+from sweepflow.store.records import Attempt, Controls, Ending, Stop
 
 
 def hold(experiment: Experiment, run_id: str, jobs: Iterable[str]) -> None:
@@ -161,21 +72,6 @@ def give_up_redo(folder: JobFolder) -> None:
         with lock_if_free(folder.lock) as held:
             if held:
                 folder.undo_redo()
-
-
-def with_followers(board: Board, jobs: Iterable[Job]) -> list[Job]:
-    """These jobs and what their ending decided: blocked jobs, and cheap ones that went on without them."""
-    campaign, asked = board.campaign, {job.id for job in jobs}
-    followers = downstream(campaign.plan)
-    later = reach(asked, lambda job: followers.get(job, ())) - asked
-    states = {job: board.standings[job].state for job in later}
-    done = {job for job in later if states[job] == "done"}
-    if sum(board.facts.record(job).seconds for job in done) >= CHEAP_SECONDS:
-        done = set()
-    # A done job whose task never ran is cleared only to let its followers through, and does not run again.
-    passed_over = {job for job in later if board.facts.task(job).state == "upstream_failed"}
-    wanted = asked | done | passed_over | {job for job in later if states[job] in ("blocked", "failed")}
-    return [job for job in campaign.jobs if job.id in wanted]
 
 
 def reopen(experiment: Experiment, run_id: str, jobs: Iterable[Job]) -> None:

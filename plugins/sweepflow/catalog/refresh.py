@@ -1,40 +1,19 @@
 """Bringing the listings up to date with the experiment files, without harming a run in progress."""
 
-import time
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sweepflow.catalog.adoption import Compiled, adopt, catalog_lock, compile_source, still_going
+from sweepflow.catalog.edits import cut_in_mid_line, is_resting, texts_now
 from sweepflow.catalog.listing import Listing, experiment_folders, listing_of, listings, save_listing
-from sweepflow.catalog.plans import ABSENT, Stored, Texts, compile_plan, read_text
+from sweepflow.catalog.plans import Texts, compile_plan
 from sweepflow.errors import Problem, SpecError
-from sweepflow.plan import Job, Plan, Source
+from sweepflow.plan import Plan, Source
 from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
-from sweepflow.store.files import locked
 from sweepflow.store.home import Home
-
-# During a run an edit counts once the file has rested this long, and longer if it only lost its last lines.
-_REST_SECONDS = 1.0
-_REST_SECONDS_WHEN_CUT = 6.0
-
-
-@dataclass(frozen=True)
-class Compiled:
-    plan: Plan
-    texts: Texts
-
-
-def compile_source(home: Home, source: Source) -> Compiled:
-    files: dict[str, str] = {}
-    return Compiled(compile_plan(home, source, files), Texts(source, files))
-
-
-def choose(home: Home, compiled: Compiled) -> Listing:
-    """Make this source the experiment's own, until another is chosen."""
-    with _lock(home):
-        return _adopt(home, compiled, listing_of(home, compiled.plan.name), chosen=True)
 
 
 def name_clash(home: Home, plan: Plan) -> Problem | None:
@@ -56,11 +35,6 @@ def _clash(file: str, name: str, other: str) -> Problem:
     )
 
 
-def unlisted(home: Home, compiled: Compiled) -> Listing:
-    """A listing to look through, which Airflow does not see."""
-    return Listing(compiled.plan.name, compiled.plan.source, store(home, compiled).key, shown=False)
-
-
 @dataclass
 class Catalog:
     home: Home
@@ -72,7 +46,7 @@ class Catalog:
         """Returns what is wrong with any file."""
         from sweepflow.spec import experiment_files
 
-        with _lock(self.home):
+        with catalog_lock(self.home):
             known = {listing.name: self._follow(listing) for listing in listings(self.home)}
             sources = [Source(str(path)) for folder in self.folders for path in experiment_files(folder)]
             errors = self._discover(sources, known)
@@ -80,7 +54,7 @@ class Catalog:
         return errors + [listing.error for listing in known.values() if listing.error and listing.shown]
 
     def refresh_one(self, listing: Listing) -> Listing:
-        with _lock(self.home):
+        with catalog_lock(self.home):
             return self._follow(listing_of(self.home, listing.name) or listing)
 
     def _discover(self, sources: list[Source], known: dict[str, Listing]) -> list[str]:
@@ -107,7 +81,7 @@ class Catalog:
         texts, error = self._refused.get(source, (None, ""))
         if (
             texts
-            and _now(source, texts.files) == texts
+            and texts_now(source, texts.files) == texts
             and (error or all(map(self._is_there, known.values())))
         ):
             return None, error
@@ -124,7 +98,7 @@ class Catalog:
             return None, ""
         if other and other.shown and self._is_there(other):
             return None, str(_clash(source.path, name, other.source.path))
-        known[name] = _adopt(self.home, compiled, other, chosen=False)
+        known[name] = adopt(self.home, compiled, other, chosen=False)
         return known[name], ""
 
     def _follow(self, listing: Listing) -> Listing:
@@ -135,14 +109,14 @@ class Catalog:
         if not stored.exists():
             return self._recompile(listing, active)
         was = stored.texts()
-        now = _now(was.source, was.files)
+        now = texts_now(was.source, was.files)
         if now.key(self.home) == listing.plan:
-            retired = listing.retired if active else _running(self.home, listing.name, listing.retired)
+            retired = listing.retired if active else still_going(self.home, listing.name, listing.retired)
             return self._note(listing, replace(_with_error(listing, ""), retired=retired))
-        known_error = _now(was.source, listing.error_files).key(self.home) == listing.error_of
-        if (known_error and (active or self._is_there(listing))) or (active and _resting(was, now)):
+        known_error = texts_now(was.source, listing.error_files).key(self.home) == listing.error_of
+        if (known_error and (active or self._is_there(listing))) or (active and is_resting(was, now)):
             return listing
-        if active and (cut := _cut_in_mid_line(was, now)):
+        if active and (cut := cut_in_mid_line(was, now)):
             error = f"{cut}: it ends in the middle of a line, as if half saved\n  fix: save it again"
             return self._note(listing, _with_error(listing, error))
         return self._recompile(listing, active)
@@ -159,7 +133,7 @@ class Catalog:
             key = "" if gone else texts.key(self.home)
             return self._note(listing, _with_error(listing, str(problem), tuple(files), key))
         if plan.name == listing.name:
-            return _adopt(self.home, Compiled(plan, texts), listing, chosen=listing.chosen)
+            return adopt(self.home, Compiled(plan, texts), listing, chosen=listing.chosen)
         if not active:
             return self._note(listing, replace(listing, shown=False))
         error = f"{listing.source.path}: {listing.name} is running\n  fix: rename it once its run has ended"
@@ -192,72 +166,5 @@ class Catalog:
         return after
 
 
-def _lock(home: Home) -> AbstractContextManager[None]:
-    return locked(home.catalog / ".lock")
-
-
-def store(home: Home, compiled: Compiled) -> Stored:
-    stored = Stored(home, compiled.texts.key(home))
-    if not stored.exists():
-        stored.save(compiled.plan, compiled.texts)
-    return stored
-
-
-def _adopt(home: Home, compiled: Compiled, old: Listing | None, *, chosen: bool) -> Listing:
-    plan, stored = compiled.plan, store(home, compiled)
-    had: tuple[Job, ...] = old.retired if old else ()
-    if old and old.plan != stored.key and old.stored(home).exists():
-        had += old.stored(home).plan().jobs
-    retired = _running(home, plan.name, [job for job in had if job.id not in plan.by_id])
-    listing = Listing(plan.name, plan.source, stored.key, chosen=chosen, retired=retired)
-    if listing != old:
-        save_listing(home, listing)
-    return listing
-
-
-def _running(home: Home, name: str, jobs: Iterable[Job]) -> tuple[Job, ...]:
-    """Those that run or that a cluster has, cut loose from a plan that no longer has them."""
-    experiment = Experiment(home, name)
-    experiment = experiment.of(experiment.latest_run())
-    tickets = experiment.tickets()
-    return tuple(
-        replace(job, needs=(), after=(), gates=(), reservation=None, releases=())
-        for job in jobs
-        if job.id in tickets or experiment.folder(job.id).record().running
-    )
-
-
 def _with_error(listing: Listing, error: str, files: tuple[str, ...] = (), key: str = "") -> Listing:
     return replace(listing, error=error, error_files=files, error_of=key)
-
-
-def _now(source: Source, paths: Iterable[str]) -> Texts:
-    files = dict.fromkeys(paths, ABSENT)
-    for path in files:
-        with suppress(OSError):
-            files[path] = read_text(Path(path))
-    return Texts(source, files)
-
-
-def _cut(was: Texts, now: Texts) -> Mapping[str, str]:
-    """The files that have only lost their end."""
-    return {
-        path: text
-        for path, text in now.files.items()
-        if was.files[path].startswith(text) and was.files[path][len(text) :].strip()
-    }
-
-
-def _cut_in_mid_line(was: Texts, now: Texts) -> str | None:
-    for path, text in _cut(was, now).items():
-        if text and not text.endswith("\n") and was.files[path][len(text)] not in "\r\n":
-            return path if was.files[path].endswith("\n") else None
-    return None
-
-
-def _resting(was: Texts, now: Texts) -> bool:
-    rest = _REST_SECONDS_WHEN_CUT if _cut(was, now) else _REST_SECONDS
-    try:
-        return any(0 <= time.time() - Path(path).stat().st_mtime < rest for path in now.files)
-    except FileNotFoundError:
-        return False

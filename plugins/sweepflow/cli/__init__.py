@@ -12,7 +12,10 @@ from sweepflow.cli import (
     controls,
     deploying,
     forecasting,
+    importing,
+    logs,
     planning,
+    reporting,
     running,
     services,
     submitting,
@@ -23,9 +26,20 @@ from sweepflow.errors import ServiceError, SweepflowError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for _module in (planning, forecasting, running, submitting, watching, controls, services, working, deploying):
-    for _command in _module.COMMANDS:
-        app.command(_command.__name__.rstrip("_"))(_command)
+for _command in (
+    *(
+        deploying.init,
+        planning.check,
+        planning.plan,
+        forecasting.simulate,
+        importing.import_,
+        planning.schema,
+    ),
+    *(running.run, submitting.submit, watching.status, logs.logs, reporting.report),
+    *(controls.hold, controls.release, controls.retry, controls.cancel, controls.gc),
+    *(services.up, services.down, services.env, working.worker, deploying.doctor),
+):
+    app.command(_command.__name__.rstrip("_"))(_command)
 app.command(hidden=True)(deploying.compose)
 
 

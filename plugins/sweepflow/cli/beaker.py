@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweepflow.cli.output import aside, say
+from sweepflow.cli.output import remark, say
 from sweepflow.words import count, some
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def submit(handover: "Handover", *, dry_run: bool, out: Path | None, wait: bool)
     if dry_run or out:
         _show(previews, out)
     if dry_run:
-        aside(f"Rendered {count(len(previews), 'spec')}, and sent none.")
+        remark(f"Rendered {count(len(previews), 'spec')}, and sent none.")
         return 0
     if not handover.jobs and not handover.away:
         say(f"Nothing to send: {count(len(handover.done), 'job')} done.")
@@ -54,7 +54,7 @@ def _say_what_differs(handover: "Handover") -> None:
         "reservation": any(job.reservation for job in handover.jobs),
     }
     if keys := [key for key, value in unheeded.items() if value]:
-        aside(f"These have no effect on Beaker: {', '.join(keys)}")
+        remark(f"These have no effect on Beaker: {', '.join(keys)}")
 
 
 def _show(submissions: "list[Submission]", out: Path | None) -> None:

@@ -13,18 +13,18 @@ from sweepflow.store.home import Home
 from sweepflow.words import count, size
 
 if TYPE_CHECKING:
-    from sweepflow.campaign.actions import Action, Order
+    from sweepflow.campaign.interventions import Action, Intervention
     from sweepflow.cli.target import Target
 
 
 def hold(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
     """Keep jobs from starting until they are released. Running ones go on."""
-    _give(_order("hold", _target(exp, variant, idle_rehearsal=False), jobs, where))
+    _give(_intervention("hold", _target(exp, variant, idle_rehearsal=False), jobs, where))
 
 
 def release(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
     """Let held jobs start."""
-    _give(_order("release", _target(exp, variant, idle_rehearsal=False), jobs, where))
+    _give(_intervention("release", _target(exp, variant, idle_rehearsal=False), jobs, where))
 
 
 def cancel(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
@@ -32,7 +32,7 @@ def cancel(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = 
     from sweepflow.backends.tending import tend
 
     target = _target(exp, variant)
-    _give(_order("cancel", target, jobs, where))
+    _give(_intervention("cancel", target, jobs, where))
     tend(target.experiment, at_once=True)
 
 
@@ -50,11 +50,11 @@ def retry(
             f"{target.listing.name} was handed to {target.run.cluster.capitalize()}, not to Airflow",
             f"sweepflow submit {target.listing.source.path} --to {target.run.cluster}",
         )
-    order = _order("retry", target, jobs, where, done_too=done)
-    if order.jobs:
-        _retry_in_airflow(target, order)
-    say("\n".join(order.in_words()))
-    if not done and any(order.board.standings[job.id].state == "done" for job in order.chosen):
+    asked = _intervention("retry", target, jobs, where, done_too=done)
+    if asked.jobs:
+        _retry_in_airflow(target, asked)
+    say("\n".join(asked.in_words()))
+    if not done and any(asked.board.standings[job.id].state == "done" for job in asked.chosen):
         say("--done takes done jobs too.")
 
 
@@ -91,15 +91,15 @@ def _target(exp: str, variant: str | None, *, idle_rehearsal: bool = True) -> "T
     return target if keep else Target.of(target.home, target.listing, real=True)
 
 
-def _order(
+def _intervention(
     action: "Action",
     target: "Target",
     patterns: list[str] | None,
     terms: list[str] | None,
     *,
     done_too: bool = False,
-) -> "Order":
-    from sweepflow.campaign.actions import Order
+) -> "Intervention":
+    from sweepflow.campaign.interventions import Intervention
     from sweepflow.campaign.selection import check_choice, matching, parse_where
 
     board, where = target.board(), parse_where(terms or ())
@@ -107,20 +107,20 @@ def _order(
     chosen = matching(board.campaign.jobs, patterns or (), where)
     if not chosen:
         raise UsageError("no job fits all of these together", "`status` lists the jobs")
-    return Order.of(action, board, chosen, done_too=done_too)
+    return Intervention.of(action, board, chosen, done_too=done_too)
 
 
-def _give(order: "Order") -> None:
-    order.carry_out()
-    say("\n".join(order.in_words()))
+def _give(asked: "Intervention") -> None:
+    asked.carry_out()
+    say("\n".join(asked.in_words()))
 
 
-def _retry_in_airflow(target: "Target", order: "Order") -> None:
+def _retry_in_airflow(target: "Target", asked: "Intervention") -> None:
     from sweepflow.embedded.rest import Api, wait_until
     from sweepflow.embedded.services import Services
     from sweepflow.store.activity import is_active
 
-    services, run, name = Services(target.home), order.board.facts.run, target.listing.name
+    services, run, name = Services(target.home), asked.board.facts.run, target.listing.name
     with services.exclusively():
         was_up = services.alive()
         api = Api(services.start(say))
@@ -128,7 +128,7 @@ def _retry_in_airflow(target: "Target", order: "Order") -> None:
             raise UsageError(f"Airflow has no run of {name}", f"sweepflow run {target.listing.source.path}")
         if not is_active(target.experiment):
             target.experiment.save_shell(run.id, os.environ)
-        api.clear(name, run.id, order.carry_out())
+        api.clear(name, run.id, asked.carry_out())
         wait_until(lambda: _has_noticed(target, api.run_state(name, run.id)), 120, "the run did not go on")
     if not was_up:
         say("Airflow stays up; `sweepflow down` stops it.")
@@ -138,6 +138,3 @@ def _has_noticed(target: "Target", run_state: str | None) -> bool:
     """Whether the dispatcher has seen the clear, so that the next `status` does not show the old failure."""
     mirror = target.experiment.mirror(target.run.id if target.run else "")
     return run_state != "queued" and (run_state != "running" or bool(mirror and mirror.active))
-
-
-COMMANDS = (hold, release, retry, cancel, gc)

@@ -68,6 +68,3 @@ def compose(step: Step) -> None:
         initialise(Home.current(), say)
     else:
         serve(Home.current(), step.value, say)
-
-
-COMMANDS = (init, doctor)

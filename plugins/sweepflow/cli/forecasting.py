@@ -10,7 +10,8 @@ from typer import Exit, Option
 
 from sweepflow.cli.loading import load_plan
 from sweepflow.cli.options import Args, File, Json, QueueOrder, Sets, Site, Variant, order_of, source_of
-from sweepflow.cli.output import aside, gpu_list, print_json, print_table
+from sweepflow.cli.output import gpu_list, print_json, print_table, remark
+from sweepflow.errors import UsageError
 from sweepflow.store.home import Home
 from sweepflow.words import clock, count, some, span
 
@@ -43,6 +44,8 @@ def simulate(
     from sweepflow.results.gantt import gantt
     from sweepflow.results.moments import seconds_until
 
+    if from_scratch and remaining:
+        raise UsageError("--from-scratch and --remaining exclude each other", "give one of them")
     left = None if deadline is None else seconds_until(deadline, datetime.now())
     home, compiled = Home.current(), load_plan(source_of(file, variant, sets, args, site))
     what_if = WhatIf(
@@ -55,12 +58,12 @@ def simulate(
     schedule = schedule_of(scenario)
     verdict = None if left is None else assess(scenario, schedule, left)
     for note in schedule.notes:
-        aside(note)
+        remark(note)
     chart = "\n".join(gantt(schedule, shutil.get_terminal_size((120, 24)).columns)) if plot else ""
     if as_json:
         print_json(_schedule_json(schedule) | ({"deadline": asdict(verdict)} if verdict else {}))
         if chart:
-            aside(chart)
+            remark(chart)
     else:
         _print_schedule(schedule, chart)
         if verdict:
@@ -128,6 +131,3 @@ def _print_deadline(schedule: "Schedule", deadline: "Deadline") -> None:
         print(f"On {count(more.gpus, 'GPU')} ({added}), {others} end in {_when(schedule, more.end)}.")
     elif len(deadline.too_long) < len(deadline.late):
         print("More GPUs would not be enough: a limit on the number of jobs at once holds the rest back.")
-
-
-COMMANDS = (simulate,)

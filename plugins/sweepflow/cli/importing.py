@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sweepflow.cli.output import aside
+from sweepflow.cli.output import remark
 from sweepflow.words import count as counted
 
 
@@ -46,5 +46,5 @@ def import_(
     sys.stdout.buffer.write(imported.text.encode(errors="surrogateescape"))
     sys.stdout.flush()
     for note in imported.notes:
-        aside(f"note: {note}")
-    aside(f"{file.name}: {counted(len(imported.plan.jobs), 'job')}")
+        remark(f"note: {note}")
+    remark(f"{file.name}: {counted(len(imported.plan.jobs), 'job')}")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from sweepflow.plan import Source
 
 
-class Order(StrEnum):
+class OrderChoice(StrEnum):
     priority = "priority"
     packed = "packed"
 
@@ -43,7 +43,7 @@ KeepStale = Annotated[bool, Option("--keep-stale", help="Keep the results of sta
 Where = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Only jobs with this value.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Real = Annotated[bool, Option("--real", help="The real jobs, even if the latest run was a rehearsal.")]
-QueueOrder = Annotated[Order | None, Option(help="In place of the file's `order`.")]
+QueueOrder = Annotated[OrderChoice | None, Option(help="In place of the file's `order`.")]
 
 
 def source_of(
@@ -54,5 +54,5 @@ def source_of(
     return Source(str(file.expanduser().resolve()), variant, tuple(sets or ()), tuple(args or ()), site)
 
 
-def order_of(order: Order | None) -> Literal["priority", "packed"] | None:
-    return None if order is None else "packed" if order is Order.packed else "priority"
+def order_of(order: OrderChoice | None) -> Literal["priority", "packed"] | None:
+    return None if order is None else "packed" if order is OrderChoice.packed else "priority"

@@ -11,13 +11,13 @@ def say(message: str) -> None:
     print(message, flush=True)
 
 
-def aside(message: str) -> None:
+def remark(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
 def warn(problems: Iterable[Problem]) -> None:
     for problem in problems:
-        aside(f"warning: {problem}")
+        remark(f"warning: {problem}")
 
 
 def print_json(value: object) -> None:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sweepflow.cli.explaining import print_explanation
-from sweepflow.cli.importing import import_
 from sweepflow.cli.loading import load_plan
 from sweepflow.cli.options import Args, File, Json, Sets, Site, Variant, source_of
 from sweepflow.cli.output import gpu_list, print_json, print_table
@@ -166,6 +165,3 @@ def _print_diff(prospects: "Mapping[str, Prospect]", gone: list[str]) -> None:
     print(
         f"{unchanged} done and unchanged, {len(prospects) - unchanged - stale} not done, {stale} stale{cost}"
     )
-
-
-COMMANDS = (check, plan, schema, import_)

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from sweepflow.catalog.listing import find_listing
 from sweepflow.cli.output import gpu_list, say
+from sweepflow.cli.summary import headline, print_failures
 from sweepflow.cli.target import Target, catch_up
-from sweepflow.cli.watching import headline, print_failures
 from sweepflow.embedded.services import Services
 from sweepflow.results.status import JobStatus, Status
 from sweepflow.store.experiment import Experiment

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sweepflow.cli.options import Exp, Json, Variant
-from sweepflow.cli.output import aside, print_json, print_table
+from sweepflow.cli.output import print_json, print_table, remark
 from sweepflow.errors import UsageError
 from sweepflow.words import some
 
@@ -57,7 +57,7 @@ def report(
     elif as_csv:
         print(formats.as_csv(made), end="")
         for line in cells.footnotes(made):
-            aside(line)
+            remark(line)
     elif as_markdown or as_latex:
         print((formats.as_markdown if as_markdown else formats.as_latex)(made), end="")
     else:
@@ -69,7 +69,7 @@ def _write_page(made: "Report", file: Path) -> None:
 
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(as_html(made), encoding="utf-8", errors="replace")
-    aside(f"Wrote {file}")
+    remark(f"Wrote {file}")
 
 
 def _print_report(made: "Report") -> None:

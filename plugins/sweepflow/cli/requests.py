@@ -9,7 +9,7 @@ import typer
 from sweepflow.campaign.freshness import CHEAP_SECONDS, Prospect
 from sweepflow.campaign.opening import stale_seconds
 from sweepflow.campaign.selection import parse_where
-from sweepflow.cli.output import aside
+from sweepflow.cli.output import remark
 from sweepflow.errors import UsageError
 from sweepflow.store.records import Request
 from sweepflow.words import count, span
@@ -32,12 +32,12 @@ def settle_stale(prospects: Mapping[str, Prospect], request: Request) -> Request
         return request
     summary = f"{count(len(stale), 'stale job')}, which took {span(cost)} in all"
     for job, each in list(stale.items())[:8]:
-        aside(f"{job} is stale: {each.reason}")
+        remark(f"{job} is stale: {each.reason}")
     if request.stale == "auto" and cost >= CHEAP_SECONDS:
         if not sys.stdin.isatty():
             raise UsageError(
                 f"there are {summary}", "say --rerun-stale or --keep-stale; `plan --diff` lists them"
             )
         request = replace(request, stale="rerun" if typer.confirm(f"Run again {summary}?") else "keep")
-    aside(f"{'Keeping' if request.stale == 'keep' else 'Running again'} {summary}.")
+    remark(f"{'Keeping' if request.stale == 'keep' else 'Running again'} {summary}.")
     return request

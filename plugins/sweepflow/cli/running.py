@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from sweepflow.cli import options
-from sweepflow.cli.output import aside, say, warn
+from sweepflow.cli.output import remark, say, warn
 from sweepflow.store.home import Home
 
 
@@ -30,7 +30,7 @@ def run(
     """Run an experiment on Airflow's scheduler, which is started if none is up."""
     from sweepflow.campaign.fit import refuse_misfits
     from sweepflow.campaign.opening import foresee
-    from sweepflow.catalog.refresh import compile_source
+    from sweepflow.catalog.adoption import compile_source
     from sweepflow.cli.progress import follow
     from sweepflow.cli.requests import request_of, settle_stale
     from sweepflow.cli.target import machine_here
@@ -49,7 +49,7 @@ def run(
     refuse_misfits(plan, machine, [job for job, each in prospects.items() if each.kind != "done"], request)
     runs_here = plan.backend == "local" or rehearse
     if runs_here and machine.kind == "fallback" and any(job.gpus for job in plan.jobs):
-        aside(f"This machine has no GPU, so jobs run on {len(machine.gpus)} virtual ones.")
+        remark(f"This machine has no GPU, so jobs run on {len(machine.gpus)} virtual ones.")
     if not is_active(experiment):
         request = settle_stale(prospects, request)
     with visiting(home, say, stay=detach):
@@ -58,6 +58,3 @@ def run(
             return say(f"{plan.name} has begun. `sweepflow status {plan.name}` shows how it goes.")
         status = follow(home, plan.name, run_id)
     raise Exit(status)
-
-
-COMMANDS = (run,)

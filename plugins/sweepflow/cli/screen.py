@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from sweepflow.cli.output import gpu_list, say
-from sweepflow.cli.watching import headline
+from sweepflow.cli.summary import headline
 from sweepflow.results.status import JobStatus, Status, failures_by_cause
 from sweepflow.words import count, some
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from sweepflow.cli.output import aside, say
+from sweepflow.cli.output import remark, say
 from sweepflow.errors import UsageError
 from sweepflow.store.home import Home
 from sweepflow.words import count, some
@@ -71,10 +71,7 @@ def env() -> None:
 
     services = Services(Home.current())
     with services.exclusively():
-        settings = services.prepare(aside)
+        settings = services.prepare(remark)
     for name, value in settings.exports(services.home).items():
         print(f"export {name}={shlex.quote(value)}")
     print(f'export PATH={shlex.quote(str(shims(services.home)))}:"$PATH"')
-
-
-COMMANDS = (up, down, env)

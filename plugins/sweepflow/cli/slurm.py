@@ -7,7 +7,7 @@ from sweepflow.backends.handover import Handover
 from sweepflow.backends.slurm.scripts import Script, submitter, time_limit
 from sweepflow.backends.slurm.sending import NotAllSent
 from sweepflow.backends.slurm.submission import Submission, recall
-from sweepflow.cli.output import aside, print_table, say
+from sweepflow.cli.output import print_table, remark, say
 from sweepflow.errors import ServiceError
 from sweepflow.words import count, some
 
@@ -16,9 +16,9 @@ def submit(handover: Handover, *, dry_run: bool, out: Path | None) -> None:
     name = handover.experiment.name
     for jobs, state in ((handover.done, "done"), (handover.away, "with Slurm")):
         if jobs:
-            aside(f"Not sent again, being {state} already: {count(len(jobs), 'job')}.")
+            remark(f"Not sent again, being {state} already: {count(len(jobs), 'job')}.")
     if handover.recalled:
-        aside(f"Out of date in Slurm's queue, and taken back: {some(handover.recalled, 8)}.")
+        remark(f"Out of date in Slurm's queue, and taken back: {some(handover.recalled, 8)}.")
     if not handover.jobs:
         if not dry_run:
             recall(handover)
@@ -26,7 +26,7 @@ def submit(handover: Handover, *, dry_run: bool, out: Path | None) -> None:
     submission = Submission.of(handover, dry_run=dry_run)
     scripts, folder = submission.scripts, (out or handover.experiment.cluster_files).absolute()
     for note in submission.unhonoured():
-        aside(f"On Slurm {note}.")
+        remark(f"On Slurm {note}.")
     if dry_run and out is None:
         texts = {script.file_name: script.text for script in scripts} | {"submit.sh": submitter(scripts)}
         return say("\n".join(f"# {file}\n{text}" for file, text in texts.items()))

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from sweepflow.cli import options
-from sweepflow.cli.output import aside, warn
+from sweepflow.cli.output import remark, warn
 from sweepflow.errors import UsageError
 from sweepflow.store.home import Home
 from sweepflow.words import count
@@ -41,7 +41,7 @@ def submit(
     from sweepflow.backends.handover import Handover
     from sweepflow.backends.tending import tend
     from sweepflow.campaign.opening import bring_back, foresee
-    from sweepflow.catalog.refresh import compile_source
+    from sweepflow.catalog.adoption import compile_source
     from sweepflow.cli import slurm
     from sweepflow.cli.requests import request_of, settle_stale
     from sweepflow.store.experiment import Experiment
@@ -59,10 +59,10 @@ def submit(
         if not dry_run:
             bring_back(experiment, handover.prospects)
         if handover.withheld:
-            aside(f"{to.capitalize()} cannot honour all that these wait for, so they are not sent:")
+            remark(f"{to.capitalize()} cannot honour all that these wait for, so they are not sent:")
             for job, reason in list(handover.withheld.items())[:_MOST_NAMED]:
-                aside(f"  {job}: {reason}")
-            aside(
+                remark(f"  {job}: {reason}")
+            remark(
                 f"A later `submit` sends what can start by then, of {count(len(handover.withheld), 'job')}."
             )
         if to is To.beaker:
@@ -74,6 +74,3 @@ def submit(
         from sweepflow.cli.progress import follow
 
         raise Exit(follow(home, experiment.name, run.id))
-
-
-COMMANDS = (submit,)

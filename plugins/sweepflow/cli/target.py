@@ -6,9 +6,10 @@ from pathlib import Path
 
 from sweepflow.backends.tending import tend
 from sweepflow.campaign.board import Board
+from sweepflow.catalog.adoption import compile_source, unlisted
 from sweepflow.catalog.listing import Listing, experiment_folders, find_listing, listing_of, listings
-from sweepflow.catalog.refresh import Catalog, compile_source, unlisted
-from sweepflow.cli.output import aside
+from sweepflow.catalog.refresh import Catalog
+from sweepflow.cli.output import remark
 from sweepflow.embedded.settings import stored_settings
 from sweepflow.errors import ServiceError, SpecError
 from sweepflow.gpus.machine import Machine, find_machine
@@ -60,7 +61,7 @@ def catch_up(experiment: Experiment, *, at_once: bool = False) -> None:
     try:
         tend(experiment, at_once=at_once)
     except ServiceError as error:
-        aside(f"warning: the cluster's side may be out of date: {error.in_one_line()}")
+        remark(f"warning: the cluster's side may be out of date: {error.in_one_line()}")
 
 
 def machine_here(home: Home) -> Machine:

@@ -20,6 +20,3 @@ def worker(
     from sweepflow.embedded.worker import Worker
 
     Worker(Home.current(), name or os.uname().nodename.partition(".")[0], patience, say).serve()
-
-
-COMMANDS = (worker,)

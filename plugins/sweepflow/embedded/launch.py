@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from sweepflow.campaign.form import Form
+from sweepflow.catalog.adoption import Compiled, choose
 from sweepflow.catalog.listing import listing_of
-from sweepflow.catalog.refresh import Compiled, choose
 from sweepflow.embedded.rest import Api, wait_until
 from sweepflow.embedded.services import Services
 from sweepflow.embedded.settings import stored_settings

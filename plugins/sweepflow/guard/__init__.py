@@ -1,4 +1,1 @@
-"""Running one attempt of one job: its GPUs, its processes, its output and its verdict.
-
-The guard is a process of its own, which outlives Airflow. `task` is the part that runs inside Airflow's task.
-"""
+"""One attempt of one job: its GPUs, processes, output and verdict, in a process that outlives Airflow."""

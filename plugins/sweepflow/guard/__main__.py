@@ -1,4 +1,4 @@
-"""The guard's process: reads an order from standard input, waits for its GPUs, and makes one attempt."""
+"""The guard's process: reads an assignment from standard input, waits for its GPUs, and makes one attempt."""
 
 import json
 import os
@@ -6,24 +6,26 @@ import sys
 
 from sweepflow.codec import decode
 from sweepflow.guard.admission import Refusal, admitted
+from sweepflow.guard.assignment import Assignment, Exit
 from sweepflow.guard.attempt import Guard
-from sweepflow.guard.order import Exit, Order
 from sweepflow.guard.tree import Signals
 from sweepflow.store.files import GLANCE, is_disk_full, try_lock
 
 
 def main() -> Exit:
     task, signals = os.getppid(), Signals()
-    order = decode(Order, json.load(sys.stdin))
-    folder = order.store.folder(order.job.id)
+    assignment = decode(Assignment, json.load(sys.stdin))
+    folder = assignment.store.folder(assignment.job.id)
     try:
         if try_lock(folder.lock, GLANCE) is None:
             return _refuse(Exit.NO_GPU, "another task is about to start this job")
         last = folder.record().last
-        if (last.token if last else "") != order.after or (last and last.outcome == "running"):
+        if (last.token if last else "") != assignment.after or (last and last.outcome == "running"):
             return Exit.OUTDATED
-        guard = Guard(order, signals)
-        with admitted(order, guard.token, lambda: os.getppid() == task and not signals.terminated) as lease:
+        guard = Guard(assignment, signals)
+        with admitted(
+            assignment, guard.token, lambda: os.getppid() == task and not signals.terminated
+        ) as lease:
             guard.begin(lease)
     except Refusal as refusal:
         return _refuse(refusal.status, refusal.reason)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sweepflow.gpus.leases import Lease, Leases
-from sweepflow.guard.order import Exit, Order
+from sweepflow.guard.assignment import Assignment, Exit
 from sweepflow.store.bell import Bell
 from sweepflow.store.files import stamp
 from sweepflow.store.grants import Desk, key_of
@@ -23,21 +23,23 @@ class Refusal(Exception):
 
 
 @contextmanager
-def admitted(order: Order, token: str, wanted: Callable[[], bool]) -> Iterator[Lease]:
+def admitted(assignment: Assignment, token: str, wanted: Callable[[], bool]) -> Iterator[Lease]:
     """The body runs within the queue's turn, so the dispatcher sees the job as waiting or as running."""
-    desk, key = Desk(order.store.home), key_of(order.experiment, order.job.id)
+    desk, key = Desk(assignment.store.home), key_of(assignment.experiment, assignment.job.id)
     bell = Bell()
     bell.on_replace(desk.grants_file)
     began = called = time.monotonic()
     while wanted():
-        if any(stamp(Path(file)) != was for file, was in order.judged_by.items()):
+        if any(stamp(Path(file)) != was for file, was in assignment.judged_by.items()):
             raise Refusal(Exit.OUTDATED)
-        candidates, staged = _allowed(order, desk, key)
+        candidates, staged = _allowed(assignment, desk, key)
         outcome: Lease | str = "waits for its turn in the queue"
         if candidates is not None:
             with desk.turn():
-                if _allowed(order, desk, key)[0] == candidates:
-                    outcome = Leases(desk.home, order.machine).take(candidates, order.job.gpus, key, token)
+                if _allowed(assignment, desk, key)[0] == candidates:
+                    outcome = Leases(desk.home, assignment.machine).take(
+                        candidates, assignment.job.gpus, key, token
+                    )
                 if isinstance(outcome, Lease):
                     yield outcome
                     return
@@ -49,17 +51,17 @@ def admitted(order: Order, token: str, wanted: Callable[[], bool]) -> Iterator[L
     raise Refusal(Exit.OUTDATED)
 
 
-def _allowed(order: Order, desk: Desk, key: str) -> tuple[tuple[int, ...] | None, bool]:
+def _allowed(assignment: Assignment, desk: Desk, key: str) -> tuple[tuple[int, ...] | None, bool]:
     """The GPUs that the job may try for, if it may start at all, and whether its turn is near."""
-    pulse = desk.pulse() if order.obeys_grants else None
+    pulse = desk.pulse() if assignment.obeys_grants else None
     if pulse is None or not pulse.admits:
-        return order.candidates, False
+        return assignment.candidates, False
     grants = desk.grants()
     grant = grants.granted.get(key)
     if grant and (grant.after, len(grant.gpus), grant.node) == (
-        order.after,
-        order.job.gpus,
-        order.machine.node,
+        assignment.after,
+        assignment.job.gpus,
+        assignment.machine.node,
     ):
         return grant.gpus, True
     return None, key in grants.staged

@@ -1,7 +1,6 @@
 """One attempt, from the moment its GPUs are leased to its verdict."""
 
 import os
-import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -10,15 +9,16 @@ from typing import TYPE_CHECKING
 
 from sweepflow import __version__
 from sweepflow.errors import SweepflowError
-from sweepflow.gpus.leases import TOKEN_VARIABLE, Lease, Leases
-from sweepflow.gpus.nodes import NODE_VARIABLE
+from sweepflow.gpus.leases import Lease, Leases
 from sweepflow.guard import causes, launching
+from sweepflow.guard.assignment import Assignment
 from sweepflow.guard.causes import Failure
-from sweepflow.guard.order import Order
 from sweepflow.guard.output import Log, SplitLog
 from sweepflow.guard.provenance import Meter, Provenance
 from sweepflow.guard.tree import Signals, Tree, witnessed
+from sweepflow.guard.variables import own_variables
 from sweepflow.guard.verdict import conclude
+from sweepflow.guard.watchdog import Watchdog
 from sweepflow.guard.workplace import prepare_folder
 from sweepflow.store.checkpoints import newest_checkpoint
 from sweepflow.store.code import code_of
@@ -35,22 +35,21 @@ if TYPE_CHECKING:
 
 _BASH = ("bash", "-e", "-o", "pipefail")
 _BALLAST_BYTES = 131_072
-_SAMPLE_SECONDS = 2.0
 
 
 class Guard:
-    def __init__(self, order: Order, signals: Signals) -> None:
+    def __init__(self, assignment: Assignment, signals: Signals) -> None:
         """Does all that is slow before the lease, while the GPU still serves the job before."""
         self.token = os.urandom(8).hex()
-        self._order, self._signals, self._job = order, signals, order.job
-        self._folder = order.store.folder(order.job.id)
-        self._real = order.rehearsal is None
-        self._env = job_env(order.job, order.inherited)
-        self._variables = path_variables(order.job, self._env)
-        self._inputs = read_inputs(order.job, self._env) if self._real else {}
-        cwd = Path(expand(order.job.cwd, self._env)) if self._real else self._folder.path
-        self._cwd = order.copy.place_of(cwd) if order.copy else cwd
-        self._code = order.copy.code if order.copy else code_of(cwd) if self._real else None
+        self._assignment, self._signals, self._job = assignment, signals, assignment.job
+        self._folder = assignment.store.folder(assignment.job.id)
+        self._real = assignment.rehearsal is None
+        self._env = job_env(assignment.job, assignment.inherited)
+        self._variables = path_variables(assignment.job, self._env)
+        self._inputs = read_inputs(assignment.job, self._env) if self._real else {}
+        cwd = Path(expand(assignment.job.cwd, self._env)) if self._real else self._folder.path
+        self._cwd = assignment.copy.place_of(cwd) if assignment.copy else cwd
+        self._code = assignment.copy.code if assignment.copy else code_of(cwd) if self._real else None
         self._stop: Stop | None = None
         self._failure: Failure | None = None
         self._tether: Tether | None = None
@@ -60,39 +59,41 @@ class Guard:
 
         The job holds its lease and the `locks` too, so that they outlast a guard that is killed.
         """
-        order, self._lease, self._held = self._order, lease, (*lease.descriptors, *locks)
-        record = prepare_folder(order, self._folder)
+        assignment, self._lease, self._held = self._assignment, lease, (*lease.descriptors, *locks)
+        record = prepare_folder(assignment, self._folder)
         number = len(record.attempts) + 1
         self._folder.ballast.parent.mkdir(parents=True, exist_ok=True)
         self._folder.ballast.write_bytes(os.urandom(_BALLAST_BYTES))
-        self._log = (SplitLog if order.ticket else Log)(self._folder.log(number), order.secrets.values())
+        self._log = (SplitLog if assignment.ticket else Log)(
+            self._folder.log(number), assignment.secrets.values()
+        )
         self._attempt = Attempt(
             number=number,
             token=self.token,
-            run_id=order.run_id,
+            run_id=assignment.run_id,
             outcome="running",
             started=time.time(),
-            fingerprint=order.job.fingerprint,
-            max_tries=order.max_tries,
+            fingerprint=assignment.job.fingerprint,
+            max_tries=assignment.max_tries,
             inputs=self._inputs,
-            used=order.used,
+            used=assignment.used,
             variables=self._variables,
             gpus=tuple(gpu.index for gpu in lease.gpus),
             resumed=number > 1,
-            node=order.machine.node,
-            patience=order.machine.patience,
-            ticket=order.ticket,
+            node=assignment.machine.node,
+            patience=assignment.machine.patience,
+            ticket=assignment.ticket,
         )
-        if order.machine.node:
+        if assignment.machine.node:
             from sweepflow.guard.tether import Tether
 
-            self._tether = Tether(self._folder, order.machine.patience)
+            self._tether = Tether(self._folder, assignment.machine.patience)
             self._held += self._tether.descriptors
         self._record = self._folder.save_attempt(record, self._attempt)
 
     def run(self) -> None:
-        self._meter = Meter(self._lease.gpus if self._order.machine.kind == "real" else ())
-        self._began = self._sampled = self._busy = time.monotonic()
+        self._meter = Meter(self._lease.gpus if self._assignment.machine.kind == "real" else ())
+        self._watchdog = Watchdog(self._job, self._meter)
         status = None
         try:
             status = self._work()
@@ -104,11 +105,11 @@ class Guard:
         self._log.close()
         if self._failure and self._failure.cause == causes.FAULTY_GPU:
             with suppress(OSError):
-                Leases(self._order.store.home, self._order.machine).suspect(self._lease.gpus)
+                Leases(self._assignment.store.home, self._assignment.machine).suspect(self._lease.gpus)
         self._lease.give_back()
         ended = replace(self._attempt, ended=time.time(), exit_code=status, unwritten=self._unwritten())
         if not (self._tether and self._tether.snapped):
-            conclude(self._order, self._record, ended, self._stop, self._failure)
+            conclude(self._assignment, self._record, ended, self._stop, self._failure)
 
     def _work(self) -> int:
         self._render()
@@ -117,7 +118,7 @@ class Guard:
         if not self._cwd.is_dir():
             raise SweepflowError(f"its `cwd`, {self._cwd}, is not a folder")
         kills = causes.kernel_kills()
-        command = [*_BASH, str(script)] if self._real else ["sleep", f"{self._order.rehearsal:.3f}"]
+        command = [*_BASH, str(script)] if self._real else ["sleep", f"{self._assignment.rehearsal:.3f}"]
         if self._real:
             command = witnessed(command, self._folder.exit_status(self._attempt.number))
         tree = self._start(command, self._cwd)
@@ -138,20 +139,11 @@ class Guard:
 
     def _render(self) -> None:
         """Settle the command and the environment, with what is known only now."""
-        order, attempt, resume = self._order, self._attempt, ""
+        assignment, attempt, resume = self._assignment, self._attempt, ""
         if self._real and attempt.resumed:
             resume = str(newest_checkpoint(self._folder.path) or "")
-        ours = {
-            **self._devices(),
-            "SWEEPFLOW_JOB_ID": self._job.id,
-            "SWEEPFLOW_JOB_DIR": str(self._folder.path),
-            "SWEEPFLOW_ATTEMPT": str(attempt.number),
-            "SWEEPFLOW_RESUME": resume,
-            "SWEEPFLOW_PYTHON": sys.executable,
-            TOKEN_VARIABLE: self.token,
-            **({NODE_VARIABLE: attempt.node} if attempt.node else {}),
-        }
-        inherited = {"PYTHONUNBUFFERED": "1", **order.inherited, **ours}
+        ours = own_variables(assignment, attempt, self._lease, resume)
+        inherited = {"PYTHONUNBUFFERED": "1", **assignment.inherited, **ours}
         if self._real:
             inherited |= launching.rendezvous(self._job, inherited)
             inherited |= launching.tracking(self._job, self._record.attempts[0].token)
@@ -165,35 +157,22 @@ class Guard:
         self._env = {**job_env(self._job, inherited), **ours, "PWD": str(self._cwd)}
         self._job = launching.on_its_lease(self._job, self._env, self._log.say)
 
-    def _devices(self) -> dict[str, str]:
-        if self._order.ticket:
-            return {"CUDA_VISIBLE_DEVICES": self._order.inherited.get("CUDA_VISIBLE_DEVICES", "")}
-        numbers = (gpu.index if gpu.device is None else gpu.device for gpu in self._lease.gpus)
-        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, numbers))}
-
     def _start(self, command: list[str], cwd: Path) -> Tree:
         return Tree(
             command,
             cwd=cwd,
-            env={**self._env, **self._order.secrets},
+            env={**self._env, **self._assignment.secrets},
             keep_open=self._held,
             signals=self._signals,
             sinks=self._log.sinks,
         )
 
     def _should_stop(self) -> bool:
-        job, now = self._job, time.monotonic()
         self._heed_requests()
-        if now - self._sampled >= min(_SAMPLE_SECONDS, (now - self._began) / 2):
-            self._sampled, self._busy = now, now if self._meter.sample() else self._busy
-        if self._real and job.timeout and now - self._began > job.timeout:
-            self._failure = Failure(causes.TIMEOUT, f"still running after {span(job.timeout)}")
-        elif self._real and job.stall and now - max(self._busy, self._log.written) > job.stall:
-            self._failure = Failure(causes.STALLED, f"no output and an idle GPU for {span(job.stall)}")
-        if self._failure:
-            self._failure = replace(self._failure, lines=causes.last_of(self._lines()))
+        if self._real and (failure := self._watchdog.look(self._log.written)):
+            self._failure = replace(failure, lines=causes.last_of(self._lines()))
         if why := self._stop or (self._failure and self._failure.cause):
-            self._log.say(f"stopping the job ({why}); it has {span(job.grace)} to save its work")
+            self._log.say(f"stopping the job ({why}); it has {span(self._job.grace)} to save its work")
         return bool(why)
 
     def _heed_requests(self) -> None:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from sweepflow.gpus.leases import processes_of
 from sweepflow.gpus.nodes import this_node
 from sweepflow.guard import causes
+from sweepflow.guard.assignment import Assignment
 from sweepflow.guard.causes import Failure
-from sweepflow.guard.order import Order
 from sweepflow.plan import Job
 from sweepflow.store.files import is_disk_full, lock_if_free
 from sweepflow.store.folder import JobFolder
@@ -21,14 +21,14 @@ from sweepflow.store.records import Attempt, Controls, Record, Stop, Streak
 
 
 def conclude(
-    order: Order, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None
+    assignment: Assignment, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None
 ) -> None:
-    attempt = judged(order.job, record, attempt, stop, failure)
-    if attempt.outcome in ("done", "failed") and not attempt.retry and order.failure_streak:
+    attempt = judged(assignment.job, record, attempt, stop, failure)
+    if attempt.outcome in ("done", "failed") and not attempt.retry and assignment.failure_streak:
         # Before the record, or the dispatcher would start the next of the entry in between.
         with suppress(OSError):
-            _count_streak(order, attempt)
-    _record(order.store.folder(order.job.id), record, attempt)
+            _count_streak(assignment, attempt)
+    _record(assignment.store.folder(assignment.job.id), record, attempt)
 
 
 def recover(folder: JobFolder, job: Job) -> None:
@@ -122,8 +122,8 @@ def _record(folder: JobFolder, record: Record, attempt: Attempt) -> None:
         folder.undo_redo()
 
 
-def _count_streak(order: Order, attempt: Attempt) -> None:
-    name = order.job.name
+def _count_streak(assignment: Assignment, attempt: Attempt) -> None:
+    name = assignment.job.name
 
     def change(controls: Controls) -> Controls:
         old = controls.streaks.get(name, Streak("", 0))
@@ -132,7 +132,7 @@ def _count_streak(order: Order, attempt: Attempt) -> None:
         else:
             signature = causes.signature(attempt)
             new = replace(old, signature=signature, count=old.count + 1 if signature == old.signature else 1)
-        if new.count == order.failure_streak:
+        if new.count == assignment.failure_streak:
             reason = (
                 f"{new.count} jobs of {name} in a row failed alike ({attempt.cause}), so the rest are held"
             )
@@ -141,8 +141,8 @@ def _count_streak(order: Order, attempt: Attempt) -> None:
             )
         return controls if new == old else replace(controls, streaks={**controls.streaks, name: new})
 
-    if not (attempt.outcome == "failed" and order.job.allow_failure):
-        order.store.change_controls(order.run_id, change)
+    if not (attempt.outcome == "failed" and assignment.job.allow_failure):
+        assignment.store.change_controls(assignment.run_id, change)
 
 
 def _finished_unwatched(folder: JobFolder, job: Job, attempt: Attempt) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sweepflow.campaign.board import Board
 from sweepflow.gpus.leases import Leases
 from sweepflow.gpus.nvml import Gpu, usage
-from sweepflow.results.status import Outlook
+from sweepflow.results.outlook import Outlook
 from sweepflow.store.grants import key_of
 
 

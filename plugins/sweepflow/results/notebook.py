@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sweepflow.campaign.board import Board
-from sweepflow.catalog.listing import Listing, find_listing, listings
-from sweepflow.catalog.refresh import compile_source, unlisted
+from sweepflow.catalog.adoption import compile_source, unlisted
+from sweepflow.catalog.listing import Listing, find_listing, listing_of, listings
 from sweepflow.gpus.machine import USUAL_COUNT, virtual_machine
 from sweepflow.plan import Plan, Source
 from sweepflow.results.boards import board_of
@@ -91,8 +91,9 @@ def load(
 def _source(home: Home, typed: str, variant: str | None) -> Source:
     """With the `--set`, `--arg` and `--site` of its run, or its results might all count as stale."""
     path = Path(typed).expanduser()
-    if not path.is_file() and "/" not in typed:
-        return find_listing(home, f"{typed}.{variant}" if variant else typed).source
+    name = f"{typed}.{variant}" if variant else typed
+    if "/" not in typed and (listing_of(home, name) or not path.is_file()):
+        return find_listing(home, name).source
     plain = Source(str(path.resolve()), variant)
     sources = (each.source for each in listings(home) if each.shown)
     return next((each for each in sources if (each.path, each.variant) == (plain.path, variant)), plain)

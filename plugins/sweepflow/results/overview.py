@@ -6,13 +6,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from sweepflow.campaign.actions import ACTIONS, Action, Order
 from sweepflow.campaign.board import Board
+from sweepflow.campaign.interventions import ACTIONS, Action, Intervention
 from sweepflow.catalog.listing import Listing
 from sweepflow.plan import Job
 from sweepflow.results.devices import Device, devices, timeline
 from sweepflow.results.metrics.files import is_inside
-from sweepflow.results.status import JobStatus, Outlook, failures_by_cause, is_going, look_ahead, status_on
+from sweepflow.results.outlook import Outlook, is_going, look_ahead
+from sweepflow.results.status import JobStatus, failures_by_cause, status_on
 from sweepflow.store.logs import last_lines
 
 Data = dict[str, Any]
@@ -85,7 +86,7 @@ def _offers(board: Board, statuses: Sequence[JobStatus], active: bool) -> dict[s
     for action in ACTIONS:
         if (action == "retry" and not board.facts.run.id) or (action in ("hold", "release") and over):
             continue
-        for job in Order.of(action, board, board.campaign.jobs).jobs:
+        for job in Intervention.of(action, board, board.campaign.jobs).jobs:
             if action != "hold" or job.id in waiting:
                 offers.setdefault(job.id, []).append(action)
     return offers

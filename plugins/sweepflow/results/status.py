@@ -2,27 +2,22 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from sweepflow.campaign.board import Board
-from sweepflow.campaign.freshness import why_stale
-from sweepflow.campaign.queue import as_it_is, queue_of
-from sweepflow.campaign.standing import failure_of
 from sweepflow.catalog.listing import Listing
 from sweepflow.gpus.machine import Machine
 from sweepflow.guard.causes import signature
 from sweepflow.plan import Job
 from sweepflow.results.boards import board_of, other_boards
-from sweepflow.schedule import Slot, explain, simulate
-from sweepflow.store.activity import is_active
-from sweepflow.store.code import code_state
+from sweepflow.results.explanations import notes_on, state_and_reason
+from sweepflow.results.outlook import Outlook, is_going, look_ahead
 from sweepflow.store.folder import JobFolder
-from sweepflow.store.grants import Desk, key_of
+from sweepflow.store.grants import key_of
 from sweepflow.store.home import Home
-from sweepflow.store.records import Attempt, Run
-from sweepflow.words import clock, count, span
+from sweepflow.store.records import Run
 
 STATES = ("running", "waiting", "held", "failed", "blocked", "cancelled", "stale", "done", "skipped")
 
@@ -62,21 +57,6 @@ class Status:
     first_look: float | None = None
 
 
-@dataclass(frozen=True)
-class Outlook:
-    now: float
-    reasons: Mapping[str, str] = field(default_factory=dict)
-    slots: Mapping[str, Slot] = field(default_factory=dict)
-    # For a reader who may be in another time zone, reasons name no time of day.
-    remote: bool = False
-
-    def at(self, moment: float) -> str:
-        return f"in about {span(moment - self.now)}" if self.remote else f"about {clock(moment, self.now)}"
-
-    def until(self, moment: float) -> str:
-        return f"about {span(moment - self.now)} left" if self.remote else f"until {self.at(moment)}"
-
-
 def status_of(home: Home, listing: Listing, machine: Machine, run: Run | None) -> Status:
     board = board_of(home, listing, machine, run)
     if board.campaign.on_cluster:
@@ -97,7 +77,7 @@ def status_on(board: Board, listing: Listing, outlook: Outlook | None) -> Status
         rehearsal=board.facts.experiment.rehearsal,
         jobs=jobs,
         troubles=tuple(job.id for job in board.troubles()),
-        notes=tuple(_notes(home, listing, board, active)),
+        notes=tuple(notes_on(home, listing, board, active)),
         expected_end=max((job.expected_end for job in jobs if job.expected_end), default=None),
         first_look=_first_look(board, jobs),
     )
@@ -122,18 +102,6 @@ def failures_by_cause(jobs: Iterable[JobStatus]) -> list[list[JobStatus]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def is_going(board: Board) -> bool:
-    return bool(board.facts.run.id) and is_active(board.facts.experiment, board.facts.run)
-
-
-def look_ahead(boards: Sequence[Board]) -> Outlook:
-    """Of the runs that share the queue."""
-    home, machine, now = boards[0].facts.experiment.home, boards[0].campaign.machine, time.time()
-    queue = as_it_is(queue_of(boards, machine, hopeful=True), home, machine)
-    slots = {slot.key: slot for slot in simulate(queue, now / 3600).slots}
-    return Outlook(now, explain(queue, now / 3600), slots)
-
-
 def _job_statuses(board: Board, outlook: Outlook, active: bool) -> list[JobStatus]:
     parent = board.facts.experiment.path
     return [
@@ -145,7 +113,7 @@ def _job_statuses(board: Board, outlook: Outlook, active: bool) -> list[JobStatu
 def _job_status(job: Job, folder: Path, board: Board, outlook: Outlook, active: bool) -> JobStatus:
     standing, record = board.standings[job.id], board.facts.record(job.id)
     last, slot = record.last, outlook.slots.get(key_of(board.campaign.plan.name, job.id))
-    state, reason = _state_and_reason(job, folder, board, outlook, active)
+    state, reason = state_and_reason(job, folder, board, outlook, active)
     failed = last if last and state == "failed" else None
     return JobStatus(
         id=job.id,
@@ -165,73 +133,6 @@ def _job_status(job: Job, folder: Path, board: Board, outlook: Outlook, active: 
     )
 
 
-def _state_and_reason(
-    job: Job, folder: Path, board: Board, outlook: Outlook, active: bool
-) -> tuple[str, str]:
-    standing, record = board.standings[job.id], board.facts.record(job.id)
-    last = record.last
-    outside = not standing.sent and (standing.state == "skipped" or not active)
-    if last and standing.state == "running":
-        return _running(job, last, board, outlook)
-    if last and last.succeeded and standing.state in ("done", "skipped"):
-        real = not board.facts.experiment.rehearsal
-        if real and (stale := why_stale(job, last, folder, board.facts.result, board.facts.env)):
-            return "stale", stale
-        return "done", "accepted by hand" if last.outcome == "accepted" else f"took {span(record.seconds)}"
-    if standing.state == "failed" and job.allow_failure:
-        return "failed", f"{standing.reason} (allowed)"
-    if last and outside and last.outcome == "failed" and standing.state in ("waiting", "skipped"):
-        return "failed", failure_of(last)
-    if standing.state == "skipped":
-        return "waiting", standing.reason
-    if standing.state == "done":
-        return "done", "accepted by hand"
-    if standing.state != "waiting":
-        return standing.state, standing.reason
-    return "waiting", _waiting(job, board, outlook, active)
-
-
-def _running(job: Job, attempt: Attempt, board: Board, outlook: Outlook) -> tuple[str, str]:
-    folder = board.facts.experiment.folder(job.id)
-    if not attempt.ticket and not folder.guarded() and folder.record().running:
-        if attempt.node:
-            return (
-                "waiting",
-                f"its node {attempt.node} is silent; it is queued again once it cannot still be running",
-            )
-        return "waiting", "interrupted: its guard was lost, and it is queued again"
-    if why := folder.stop_asked(attempt):
-        return "running", f"stopping ({why})"
-    end = attempt.started + board.hours[job.id] * 3600
-    words = [f"for {span(max(outlook.now - attempt.started, 0))}"]
-    words.append(outlook.until(end) if end > outlook.now else "past its estimate")
-    if attempt.node:
-        words.append(f"on {attempt.node}")
-    if attempt.ticket and (ticket := board.facts.tickets.get(job.id)):
-        words.append(f"as {ticket.cluster.capitalize()}'s job {ticket.id}")
-    if job.id not in board.campaign.plan.by_id:
-        words.append("its entry was removed")
-    elif attempt.fingerprint != job.fingerprint:
-        words.append("stale: its definition has changed since it started")
-    return "running", ", ".join(words)
-
-
-def _waiting(job: Job, board: Board, outlook: Outlook, active: bool) -> str:
-    standing, last = board.standings[job.id], board.facts.record(job.id).last
-    key = key_of(board.campaign.plan.name, job.id)
-    before = f"after attempt {last.number} ({last.cause}): " if last and last.cause else ""
-    if board.facts.run.cluster:
-        return before + (standing.reason or "not sent; `sweepflow submit` sends it")
-    if active and board.campaign.on_cluster:
-        return before + (standing.reason or "waits for its turn to be sent to Slurm")
-    if not active:
-        return before + (standing.reason if standing.paused else "no run is going")
-    slot = outlook.slots.get(key)
-    reason = standing.reason if standing.paused else outlook.reasons.get(key, "starting")
-    when = f", {outlook.at(slot.start * 3600)}" if slot and key in outlook.reasons else ""
-    return before + reason + when
-
-
 def _first_look(board: Board, jobs: Iterable[JobStatus]) -> float | None:
     """When the last of the jobs that still owe a first result should give it."""
     looks = [
@@ -240,24 +141,3 @@ def _first_look(board: Board, jobs: Iterable[JobStatus]) -> float | None:
         if each.expected_end and (fraction := board.campaign.by_id[each.id].first_look) is not None
     ]
     return max(looks) if looks and max(looks) > time.time() else None
-
-
-def _notes(home: Home, listing: Listing, board: Board, active: bool) -> Iterable[str]:
-    run, pulse = board.facts.run, Desk(home).pulse()
-    if listing.error:
-        yield f"The file has a mistake, so its last good plan is in force:\n{listing.error}"
-    if not active:
-        return
-    if run.code and run.code != code_state(Path(listing.source.path)):
-        yield "The code has changed since this run began; jobs yet to start will use it (see `snapshot`)."
-    if run.cluster:
-        yield f"This run is in {run.cluster.capitalize()}'s hands, so there is no forecast."
-    elif run.tester is not None:
-        yield "This run is an `airflow dags test`: one job at a time, in Airflow's order."
-    elif pulse is None:
-        yield "The dispatcher is not running. Jobs that have started go on; `sweepflow up` takes up the rest."
-    elif not pulse.admits and not board.campaign.on_cluster:
-        yield "The dispatcher is switched off, so Airflow's pools decide the order and the forecast is rough."
-    elif pulse.restarted:
-        times = count(pulse.restarts, "time")
-        yield f"The dispatcher died and was restarted {times}, last at {clock(pulse.restarted, time.time())}."

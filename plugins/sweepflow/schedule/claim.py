@@ -14,8 +14,8 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
-from sweepflow.schedule.board import Board, Run
 from sweepflow.schedule.lane import Lane
+from sweepflow.schedule.state import QueueState, Started
 
 # Times closer than this (a third of a millisecond) are the same time: sums of estimates carry rounding.
 INSTANT = 1e-7
@@ -46,25 +46,25 @@ class Claim(NamedTuple):
         return lane.first_within(self.window + INSTANT) if self.window > 0 else None
 
 
-def can_claim(board: Board, lane: Lane) -> bool:
+def can_claim(state: QueueState, lane: Lane) -> bool:
     """Whether waiting for running jobs is sure to make room. If not, keeping GPUs idle would not help."""
-    if not lane.width or (board.is_capped(lane) and not _is_overtaken(board, lane)):
+    if not lane.width or (state.is_capped(lane) and not _is_overtaken(state, lane)):
         return False
-    usable, most = board.reservations.access(lane.demand).gpus, board.queue.most_together
-    return lane.width <= most(usable) or lane.width <= most(usable.union(_returning(board, lane)))
+    usable, most = state.reservations.access(lane.demand).gpus, state.queue.most_together
+    return lane.width <= most(usable) or lane.width <= most(usable.union(_returning(state, lane)))
 
 
-def stake_claim(board: Board, lane: Lane, now: float) -> Claim:
-    gpus = _gpu_releases(board, lane, now)
-    board.steps += 2 + len(gpus) // 2
-    if board.queue.nodes:
-        nodes = ({gpu: gpus[gpu] for gpu in node} for node in board.queue.by_node(sorted(gpus)))
+def stake_claim(state: QueueState, lane: Lane, now: float) -> Claim:
+    gpus = _gpu_releases(state, lane, now)
+    state.steps += 2 + len(gpus) // 2
+    if state.queue.nodes:
+        nodes = ({gpu: gpus[gpu] for gpu in node} for node in state.queue.by_node(sorted(gpus)))
         gpus = min((node for node in nodes if len(node) >= lane.width), key=lambda node: _soonest(node, lane))
     start = _soonest(gpus, lane)
     spare_places = inf
     if lane.experiment is not None:
-        siblings = sorted(_release(board, run, now) for run in _siblings(board, lane))
-        unused = board.queue.max_parallel[lane.experiment] - len(siblings)
+        siblings = sorted(_release(state, run, now) for run in _siblings(state, lane))
+        unused = state.queue.max_parallel[lane.experiment] - len(siblings)
         if unused <= 0:
             start = max(start, siblings[-unused].soonest)
         spare_places = unused + _sure_by(start, siblings) - 1
@@ -76,20 +76,20 @@ def _soonest(gpus: dict[int, _Release], lane: Lane) -> float:
     return sorted(release.soonest for release in gpus.values())[lane.width - 1]
 
 
-def _is_overtaken(board: Board, lane: Lane) -> bool:
+def _is_overtaken(state: QueueState, lane: Lane) -> bool:
     """A job does not lose its turn because a less urgent one has filled its experiment's `max_parallel`."""
-    if lane.experiment is None or board.queue.max_parallel[lane.experiment] < 1:
+    if lane.experiment is None or state.queue.max_parallel[lane.experiment] < 1:
         return False
-    return any(run.rank > lane.ranks[0] for run in _siblings(board, lane))
+    return any(run.rank > lane.ranks[0] for run in _siblings(state, lane))
 
 
-def _siblings(board: Board, lane: Lane) -> list[Run]:
-    return [run for run in board.running.values() if run.job.experiment == lane.experiment]
+def _siblings(state: QueueState, lane: Lane) -> list[Started]:
+    return [run for run in state.running.values() if run.job.experiment == lane.experiment]
 
 
-def _returning(board: Board, lane: Lane) -> dict[int, list[Run]]:
+def _returning(state: QueueState, lane: Lane) -> dict[int, list[Started]]:
     """Other groups' GPUs that come back once some running jobs have ended, each with those jobs."""
-    reservations, running = board.reservations, board.running
+    reservations, running = state.reservations, state.running
     last_runs = {
         name: [running[key] for key in keys]
         for name, keys in reservations.members.items()
@@ -103,21 +103,21 @@ def _returning(board: Board, lane: Lane) -> dict[int, list[Run]]:
     }
 
 
-def _gpu_releases(board: Board, lane: Lane, now: float) -> dict[int, _Release]:
+def _gpu_releases(state: QueueState, lane: Lane, now: float) -> dict[int, _Release]:
     idle = _Release(now, now)
-    held = {gpu: _release(board, run, now) for gpu, run in board.holders.items()}
-    releases = {gpu: held.get(gpu, idle) for gpu in board.reservations.access(lane.demand).gpus}
-    if board.reservations.owners:
-        for gpu, runs in _returning(board, lane).items():
-            ends = [held.get(gpu, idle), *(_release(board, run, now) for run in runs)]
+    held = {gpu: _release(state, run, now) for gpu, run in state.holders.items()}
+    releases = {gpu: held.get(gpu, idle) for gpu in state.reservations.access(lane.demand).gpus}
+    if state.reservations.owners:
+        for gpu, runs in _returning(state, lane).items():
+            ends = [held.get(gpu, idle), *(_release(state, run, now) for run in runs)]
             releases[gpu] = _Release(max(end.soonest for end in ends), max(end.latest for end in ends))
     return releases
 
 
-def _release(board: Board, run: Run, now: float) -> _Release:
+def _release(state: QueueState, run: Started, now: float) -> _Release:
     if run.due <= now:
         return _Release(now, inf)
-    end = run.due + min(board.queue.slack, max(0.0, now - run.since) * _SLACK_PER_HOUR_RUN)
+    end = run.due + min(state.queue.slack, max(0.0, now - run.since) * _SLACK_PER_HOUR_RUN)
     return _Release(end, end)
 
 

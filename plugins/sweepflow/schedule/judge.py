@@ -5,9 +5,9 @@ from random import Random
 from statistics import fmean
 from typing import NamedTuple
 
-from sweepflow.schedule.board import Run
 from sweepflow.schedule.model import Queue
 from sweepflow.schedule.playback import NO_JITTER, Jitter, Playback
+from sweepflow.schedule.state import Started
 
 # A step takes longer in a big queue. This many entries make it take about twice as long.
 _STEPS_COST_DOUBLE_AT = 20_000
@@ -19,7 +19,7 @@ class Score(NamedTuple):
     end: float
     # When the average GPU finishes: later for every gap in the schedule, but blind to a ragged end.
     mean_end: float
-    runs: Sequence[tuple[Run, float]]
+    runs: Sequence[tuple[Started, float]]
 
     def cost(self, progress: float) -> float:
         """From the mean end at a `progress` of 0 to the true end at 1."""
@@ -54,7 +54,7 @@ class Judge:
     def _play(self, queue: Queue, jitter: Jitter) -> Playback:
         playback = Playback(queue, self._now, jitter)
         playback.play()
-        self._steps += playback.board.steps * (1 + len(queue.entries) / _STEPS_COST_DOUBLE_AT)
+        self._steps += playback.state.steps * (1 + len(queue.entries) / _STEPS_COST_DOUBLE_AT)
         return playback
 
     def _end(self, playback: Playback) -> float:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from math import inf
 from random import Random
 
-from sweepflow.schedule.board import Run
 from sweepflow.schedule.model import Entry
-from sweepflow.schedule.ordering import Order
+from sweepflow.schedule.ordering import Tiers
+from sweepflow.schedule.state import Started
 
 _EXCHANGES = 0.85
 _PAIRS_LOOKED_AT = 12
@@ -15,17 +15,17 @@ _PAIRS_LOOKED_AT = 12
 class Moves:
     """The ways on from one order, given the schedule that it leads to."""
 
-    def __init__(self, order: Order, runs: Sequence[tuple[Run, float]]) -> None:
+    def __init__(self, order: Tiers, runs: Sequence[tuple[Started, float]]) -> None:
         self._order = order
         self._runs = {run.job.key: run for run, _ in runs}
         self._gpu_ends = {gpu: end for run, end in runs for gpu in run.gpus}
         self._sizes = [len(tier) for tier in order]
 
-    def pick(self, rng: Random) -> Order:
+    def pick(self, rng: Random) -> Tiers:
         pair = self._evening_pair(rng) if rng.random() < _EXCHANGES else None
         return self._exchanged(*pair) if pair else self._shuffled(rng)
 
-    def _shuffled(self, rng: Random) -> Order:
+    def _shuffled(self, rng: Random) -> Tiers:
         """Swap two jobs of a tier, or move one. All that follows may change, for better or worse."""
         index = self._some_tier(rng)
         tier = list(self._order[index])
@@ -36,7 +36,7 @@ class Moves:
             tier.insert(other, tier.pop(one))
         return (*self._order[:index], tuple(tier), *self._order[index + 1 :])
 
-    def _evening_pair(self, rng: Random) -> tuple[Run, Run] | None:
+    def _evening_pair(self, rng: Random) -> tuple[Started, Started] | None:
         """Of a few pairs of equally wide jobs, the one whose exchange best evens out their GPUs' ends."""
         best, best_gain = None, -inf
         tier = self._order[self._some_tier(rng)]
@@ -50,7 +50,7 @@ class Moves:
                 best, best_gain = (one, other), gain
         return best
 
-    def _exchanged(self, one: Run, other: Run) -> Order:
+    def _exchanged(self, one: Started, other: Started) -> Tiers:
         """The order in which jobs would start if these two traded GPUs and all else stayed on its own."""
         starts = {key: run.since for key, run in self._runs.items()}
         for old, new in (one, other), (other, one):
@@ -64,7 +64,7 @@ class Moves:
     def _some_tier(self, rng: Random) -> int:
         return rng.choices(range(len(self._order)), self._sizes)[0]
 
-    def _end(self, run: Run) -> float:
+    def _end(self, run: Started) -> float:
         return max(self._gpu_ends[gpu] for gpu in run.gpus)
 
 

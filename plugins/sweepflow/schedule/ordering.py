@@ -7,7 +7,7 @@ from math import floor, inf, isfinite, nextafter
 from sweepflow.schedule.model import Entry, Queue
 
 # For each whole-number priority, its jobs from first to last.
-Order = tuple[tuple[Entry, ...], ...]
+Tiers = tuple[tuple[Entry, ...], ...]
 
 _STEP = 1e-6
 
@@ -35,17 +35,17 @@ class Orders:
                 tiers.setdefault(floor(job.priority), []).append(job)
         # Where all jobs of a tier are alike and nothing waits on them, no order of it beats another.
         needed = {key for job in queue.entries for key in job.waits_on}
-        self.given: Order = tuple(tuple(tier) for tier in tiers.values() if _varies(tier, needed))
+        self.given: Tiers = tuple(tuple(tier) for tier in tiers.values() if _varies(tier, needed))
         self._places = [_distinct([job.priority for job in tier]) for tier in self.given]
 
-    def priorities(self, order: Order) -> Mapping[str, float]:
+    def priorities(self, order: Tiers) -> Mapping[str, float]:
         return {
             job.key: place
             for tier, places in zip(order, self._places, strict=True)
             for job, place in zip(tier, places, strict=True)
         }
 
-    def sorted_by(self, key: Callable[[Entry], tuple[float, ...]]) -> Order:
+    def sorted_by(self, key: Callable[[Entry], tuple[float, ...]]) -> Tiers:
         return tuple(tuple(sorted(tier, key=key)) for tier in self.given)
 
 

@@ -6,11 +6,11 @@ from functools import cached_property
 from heapq import heappop, heappush
 from math import inf
 
-from sweepflow.schedule.board import Board, Run
 from sweepflow.schedule.claim import INSTANT
 from sweepflow.schedule.graph import dependents
 from sweepflow.schedule.model import Queue
 from sweepflow.schedule.policy import fill
+from sweepflow.schedule.state import QueueState, Started
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +27,15 @@ NO_JITTER = Jitter()
 
 class Playback:
     def __init__(self, queue: Queue, now: float, jitter: Jitter = NO_JITTER) -> None:
-        self.board = Board(queue)
+        self.state = QueueState(queue)
         # Every job that has started, with its end. Each comes after all that it waited on.
-        self.runs: list[tuple[Run, float]] = []
+        self.runs: list[tuple[Started, float]] = []
         self._now = now
         self._jitter = jitter
         # A job's end if it is running, and otherwise the moment at which it is ready.
         self._events: list[tuple[float, str]] = []
         self._unmet: dict[str, int] = {}
-        for run in self.board.running.values():
+        for run in self.state.running.values():
             self._record(run)
 
     @property
@@ -46,7 +46,7 @@ class Playback:
         """Make every decision up to and including the time `until`, and at least the present one."""
         while True:
             self._catch_up()
-            for run in fill(self.board, self._now):
+            for run in fill(self.state, self._now):
                 self._record(run)
             if not self._events or self._events[0][0] > until + INSTANT:
                 return
@@ -57,31 +57,31 @@ class Playback:
         events, horizon = self._events, self._now + INSTANT
         while events and events[0][0] <= horizon:
             self._now, key = heappop(events)
-            if run := self.board.running.get(key):
+            if run := self.state.running.get(key):
                 self._end(run)
             else:
-                self.board.make_ready(self.board.ranks[key])
+                self.state.make_ready(self.state.ranks[key])
 
-    def _record(self, run: Run) -> None:
+    def _record(self, run: Started) -> None:
         end = max(self._now, run.due + self._jitter.overrun.get(run.job.key, 0.0))
         self.runs.append((run, end))
         heappush(self._events, (end, run.job.key))
 
-    def _end(self, run: Run) -> None:
-        board, unmet = self.board, self._unmet
-        board.end(run)
-        if run.job.key not in board.ranks:
+    def _end(self, run: Started) -> None:
+        state, unmet = self.state, self._unmet
+        state.end(run)
+        if run.job.key not in state.ranks:
             return
         waiting = self._dependents.get(run.job.key, ())
-        board.steps += 1 + len(waiting) // 8
+        state.steps += 1 + len(waiting) // 8
         for key in waiting:
             if key not in unmet:
-                unmet[key] = sum(map(board.ranks.__contains__, board.jobs[board.ranks[key]].waits_on))
+                unmet[key] = sum(map(state.ranks.__contains__, state.jobs[state.ranks[key]].waits_on))
             unmet[key] -= 1
             if not unmet[key]:
                 heappush(self._events, (self._now + self._jitter.lag.get(key, 0.0), key))
 
     @cached_property
     def _dependents(self) -> dict[str, list[str]]:
-        queue = self.board.queue
+        queue = self.state.queue
         return dependents(job for job in queue.entries if job.paused is None and job.key not in queue.running)

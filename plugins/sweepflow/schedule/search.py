@@ -9,7 +9,7 @@ from sweepflow.schedule.claim import INSTANT
 from sweepflow.schedule.judge import Judge, Score
 from sweepflow.schedule.model import Queue
 from sweepflow.schedule.moves import Moves
-from sweepflow.schedule.ordering import Order, Orders, reprioritised
+from sweepflow.schedule.ordering import Orders, Tiers, reprioritised
 
 # The share of the budget that goes to annealing. The rest is for trials.
 _ANNEALING = 0.85
@@ -32,7 +32,7 @@ class _Point(NamedTuple):
     """A place to search on from."""
 
     queue: Queue
-    order: Order
+    order: Tiers
     score: Score
 
 
@@ -64,13 +64,13 @@ class Search:
             if tried.score.cost(progress) <= point.score.cost(progress) + tolerance:
                 point, moves = tried, Moves(tried.order, tried.score.runs)
 
-    def _rules_of_thumb(self) -> Iterator[Order]:
+    def _rules_of_thumb(self) -> Iterator[Tiers]:
         """On a big plan these are nearly all that the budget pays for."""
         chain = _chain_hours(self._start.score)
         yield self._orders.sorted_by(lambda job: (-chain.get(job.key, 0.0), -job.gpus))
         yield self._orders.sorted_by(lambda job: (-job.gpus, -chain.get(job.key, 0.0)))
 
-    def _try(self, order: Order, near: _Point) -> _Point:
+    def _try(self, order: Tiers, near: _Point) -> _Point:
         """The queue is made from that of a point nearby, with which it shares most entries."""
         priorities = self._orders.priorities(order)
         queue = reprioritised(near.queue, priorities)

@@ -18,7 +18,7 @@ def simulate(queue: Queue, now: float = 0.0, *, until: float | None = None) -> F
     slots = {run.job.key: Slot(run.job.key, run.since, end, run.gpus) for run, end in playback.runs}
     return Forecast(
         slots=tuple(sorted(slots.values(), key=lambda slot: slot.start)),
-        blocked=reasons(playback.board, slots, for_good=True) if playback.is_over else {},
+        blocked=reasons(playback.state, slots, for_good=True) if playback.is_over else {},
         end=max((slot.end for slot in slots.values()), default=now),
         lower_bound=lower_bound(playback, now),
     )
@@ -26,7 +26,7 @@ def simulate(queue: Queue, now: float = 0.0, *, until: float | None = None) -> F
 
 def lower_bound(playback: Playback, now: float) -> float:
     """No order ends before the longest chain does, or before the GPUs have done all the work."""
-    queue, gpus = playback.board.queue, playback.board.reservations.gpus
+    queue, gpus = playback.state.queue, playback.state.reservations.gpus
     soonest_end: dict[str, float] = {}
     first_gpu_start, gpu_hours = inf, 0.0
     for run, _ in playback.runs:

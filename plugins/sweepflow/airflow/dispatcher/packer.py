@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from sweepflow.campaign.board import Board
+from sweepflow.campaign.packing_process import Question
 from sweepflow.campaign.queue import now_hours, packing_of, queue_of, save_packing
-from sweepflow.campaign.search import Question
 from sweepflow.codec import encode
 from sweepflow.schedule import Queue, reprioritised, simulate
 from sweepflow.store.grants import key_of
@@ -69,6 +69,6 @@ def _name(board: Board) -> tuple[str, str]:
 
 def _search(question: Question) -> Mapping[str, float]:
     """A search that fails leaves the order as it is."""
-    command = [sys.executable, "-P", "-m", "sweepflow.campaign.search"]
+    command = [sys.executable, "-P", "-m", "sweepflow.campaign.packing_process"]
     done = subprocess.run(command, input=json.dumps(encode(question)).encode(), stdout=subprocess.PIPE)
     return dict(json.loads(done.stdout)) if done.returncode == 0 else {}

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from sweepflow.airflow.web import access, clearing
 from sweepflow.airflow.web.reading import reading
-from sweepflow.campaign.actions import Action, Order
 from sweepflow.campaign.board import Board
+from sweepflow.campaign.interventions import Action, Intervention
 from sweepflow.catalog.listing import listings
 from sweepflow.errors import SweepflowError
 from sweepflow.plan import Job
@@ -123,8 +123,10 @@ def _carry_out(dag_id: str, action: Action, wish: Wish, real: bool) -> tuple[lis
     with reading(dag_id, real=real) as read:
         if read.board.facts.run.id != (wish.run or ""):
             raise HTTPException(409, "Another run has begun since the page was drawn. Look again.")
-        order = Order.of(action, read.board, [_job(read.board, each) for each in dict.fromkeys(wish.jobs)])
-        return order.in_words(), order.carry_out()
+        asked = Intervention.of(
+            action, read.board, [_job(read.board, each) for each in dict.fromkeys(wish.jobs)]
+        )
+        return asked.in_words(), asked.carry_out()
 
 
 def _job(board: Board, job_id: str) -> Job:

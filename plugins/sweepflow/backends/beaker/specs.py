@@ -10,12 +10,12 @@ from typing import Any
 import yaml
 
 from sweepflow import spec
+from sweepflow.backends.beaker.endings import continued
 from sweepflow.backends.beaker.model import Submission
 from sweepflow.backends.beaker.script import Container, container_of
-from sweepflow.backends.beaker.verdict import continued
 from sweepflow.campaign.graph import upstream
+from sweepflow.catalog.adoption import Compiled
 from sweepflow.catalog.plans import compile_plan
-from sweepflow.catalog.refresh import Compiled
 from sweepflow.errors import UsageError
 from sweepflow.guard import causes, launching
 from sweepflow.guard.launching import PORTS

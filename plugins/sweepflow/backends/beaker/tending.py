@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from sweepflow.backends.beaker import verdict
+from sweepflow.backends.beaker import endings
 from sweepflow.backends.beaker.fetching import fetch_metrics
 from sweepflow.backends.beaker.model import Execution, Refused, Sighting, Submission
 from sweepflow.backends.beaker.specs import name_of, stem_of
@@ -102,7 +102,7 @@ class _Away:
         if record.last and record.last.token == self.ticket.token:
             attempt = record.last
         else:
-            if record.last and not verdict.continued(record, self._job, self.ticket.run_id):
+            if record.last and not endings.continued(record, self._job, self.ticket.run_id):
                 record = self._folder.start_afresh()
             attempt = Submission.of(self.experiment, self.ticket).attempt
             attempt = replace(attempt, number=len(record.attempts) + 1, started=time.time())
@@ -112,18 +112,18 @@ class _Away:
         return self._folder.save_attempt(record, attempt), attempt
 
     def _end(self, seen: Sighting, replicas: list[Execution]) -> None:
-        telling = verdict.culprit(replicas) if replicas else None
+        telling = endings.culprit(replicas) if replicas else None
         record, attempt = self._begin(replicas[0] if replicas else None)
         log = self._fetch_log(telling, attempt)
         ended = max(attempt.started, (telling and telling.ended) or time.time())
         attempt = replace(attempt, ended=ended, exit_code=telling.exit_code if telling else None)
         if seen.phase == "succeeded":
             failure = self._fetch_metrics(attempt)
-        elif self.ticket.stop or (seen.phase == "canceled" and verdict.was_cancelled_by_hand(telling)):
+        elif self.ticket.stop or (seen.phase == "canceled" and endings.was_cancelled_by_hand(telling)):
             self._stopped(record, attempt, "" if self.ticket.stop else "on Beaker")
             return
         else:
-            failure = verdict.failure_of(self._job, telling, log)
+            failure = endings.failure_of(self._job, telling, log)
         self._folder.save_attempt(record, judged(self._job, record, attempt, None, failure))
 
     def _stopped(self, record: Record, attempt: Attempt, detail: str) -> None:

@@ -16,9 +16,9 @@ from sweepflow.catalog.plans import Stored
 from sweepflow.errors import ServiceError, SweepflowError
 from sweepflow.gpus.leases import Lease
 from sweepflow.gpus.machine import granted_machine
+from sweepflow.guard.assignment import Assignment
 from sweepflow.guard.attempt import Guard
 from sweepflow.guard.environment import inheritable
-from sweepflow.guard.order import Order
 from sweepflow.guard.tree import Signals
 from sweepflow.guard.verdict import overrule
 from sweepflow.plan import Job
@@ -61,7 +61,7 @@ class Allocation:
             # What Slurm queued again after the loss of a node is still on record as running.
             overrule(folder, job, "interrupted", None)
             while self._is_due(job, ticket):
-                guard = Guard(self._order(job, ticket), self._signals)
+                guard = Guard(self._assignment(job, ticket), self._signals)
                 # The job holds its lock too, so that it is not started beside itself if its guard is killed.
                 guard.begin(Lease(self._machine.gpus, ()), lock)
                 guard.run()
@@ -106,7 +106,7 @@ class Allocation:
                 raise SweepflowError(f"it waits for {gate.path}, which was not written")
         return True
 
-    def _order(self, job: Job, ticket: Ticket) -> Order:
+    def _assignment(self, job: Job, ticket: Ticket) -> Assignment:
         plan, experiment = self._head.plan, self._experiment
         if unset := [name for name in job.secrets.values() if name not in os.environ]:
             raise SweepflowError(f"the secret {unset[0]} is not set")
@@ -116,7 +116,7 @@ class Allocation:
         if cpus := inherited.get("SLURM_CPUS_PER_TASK"):
             # Some releases of srun do not take it over from sbatch.
             inherited["SRUN_CPUS_PER_TASK"] = cpus
-        order = Order(
+        assignment = Assignment(
             home=str(experiment.home.root),
             experiment=experiment.name,
             job=job,
@@ -131,9 +131,10 @@ class Allocation:
             ticket=ticket.token,
         )
         if not plan.snapshot:
-            return order
+            return assignment
         return replace(
-            order, copy=join_run(experiment, ticket.run_id, plan.snapshot, [job.id], ticket.max_tries)[job.id]
+            assignment,
+            copy=join_run(experiment, ticket.run_id, plan.snapshot, [job.id], ticket.max_tries)[job.id],
         )
 
     def _result(self, job: str) -> str:

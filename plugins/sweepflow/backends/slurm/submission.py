@@ -15,7 +15,7 @@ from sweepflow.backends.slurm.sending import send
 from sweepflow.campaign import actions
 from sweepflow.campaign.graph import upstream
 from sweepflow.campaign.snapshots import join_run
-from sweepflow.catalog.refresh import store
+from sweepflow.catalog.adoption import cache_plan
 from sweepflow.errors import ServiceError, UsageError
 from sweepflow.guard.environment import inheritable
 from sweepflow.store.files import write_text
@@ -32,7 +32,7 @@ class Submission:
     @classmethod
     def of(cls, handover: Handover, *, dry_run: bool) -> "Submission":
         experiment, plan = handover.experiment, handover.compiled.plan
-        key = store(experiment.home, handover.compiled).key
+        key = cache_plan(experiment.home, handover.compiled).key
         batches = batches_of(handover.jobs, plan, _away(handover), _array_size(guess=dry_run))
         return cls(handover, key, list(map(Writer(experiment, plan, key, os.environ).script, batches)))
 

@@ -10,7 +10,7 @@ from sweepflow.schedule.model import Entry, Queue
 from sweepflow.schedule.reservations import Demand, Reservations
 
 
-class Run(NamedTuple):
+class Started(NamedTuple):
     job: Entry
     rank: int
     gpus: tuple[int, ...]
@@ -19,7 +19,7 @@ class Run(NamedTuple):
     due: float
 
 
-class Board:
+class QueueState:
     """A job's rank is its place in `jobs`: by priority, then by entry order."""
 
     def __init__(self, queue: Queue) -> None:
@@ -28,13 +28,13 @@ class Board:
         self.ranks = {job.key: rank for rank, job in enumerate(self.jobs)}
         self.reservations = Reservations(queue)
         self.free = set(self.reservations.gpus)
-        self.running: dict[str, Run] = {}
-        self.holders: dict[int, Run] = {}
+        self.running: dict[str, Started] = {}
+        self.holders: dict[int, Started] = {}
         # The lanes that have a job in them.
         self.ready: list[Lane] = []
         self.cpu_jobs = 0
         self.parallel: Counter[str] = Counter()
-        # A measure of the work done on this board, so that a search can have a budget without a clock.
+        # A measure of the work done on this state, so that a search can have a budget without a clock.
         self.steps = len(self.jobs)
         self._hours = [job.hours for job in self.jobs]
         self._lanes: dict[tuple[object, ...], Lane] = {}
@@ -68,17 +68,17 @@ class Board:
         fitting.sort(key=lambda gpus: (gpus[0] not in self.reservations.owners, len(gpus)))
         return [tuple(sorted(gpus[: lane.width])) for gpus in fitting]
 
-    def start(self, lane: Lane, rank: int, gpus: tuple[int, ...], now: float) -> Run:
+    def start(self, lane: Lane, rank: int, gpus: tuple[int, ...], now: float) -> Started:
         lane.remove(rank)
         if not lane.ranks:
             self.ready.remove(lane)
         job = self.jobs[rank]
         self.reservations.started(job)
-        run = Run(job, rank, gpus, now, now + job.hours)
+        run = Started(job, rank, gpus, now, now + job.hours)
         self._seat(run)
         return run
 
-    def end(self, run: Run) -> None:
+    def end(self, run: Started) -> None:
         del self.running[run.job.key]
         self.parallel[run.job.experiment] -= 1
         self.cpu_jobs -= not run.gpus
@@ -88,7 +88,7 @@ class Board:
                 self.free.add(gpu)
         self.reservations.ended(run.job)
 
-    def _seat(self, run: Run) -> None:
+    def _seat(self, run: Started) -> None:
         self.running[run.job.key] = run
         self.parallel[run.job.experiment] += 1
         self.cpu_jobs += not run.gpus
@@ -103,7 +103,7 @@ class Board:
             rank = self.ranks.get(key, -1)
             # A job whose entry has been removed still holds its GPUs, and may end at any moment.
             job = self.jobs[rank] if rank >= 0 else Entry(key, len(running.gpus), 0.0)
-            runs.append(Run(job, rank, running.gpus, running.since, running.since + job.hours))
+            runs.append(Started(job, rank, running.gpus, running.since, running.since + job.hours))
         # Where two jobs name one GPU, as during a hand-over, the one that ends last holds it.
         for run in sorted(runs, key=attrgetter("due", "rank")):
             self._seat(run)

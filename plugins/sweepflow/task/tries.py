@@ -20,15 +20,15 @@ from sweepflow.campaign.viewpoint import Viewpoint
 from sweepflow.codec import encode
 from sweepflow.errors import SweepflowError
 from sweepflow.gpus.machine import own_part
-from sweepflow.guard.echo import Echo
+from sweepflow.guard.assignment import Assignment, Exit
 from sweepflow.guard.environment import inheritable
-from sweepflow.guard.order import Exit, Order
 from sweepflow.guard.verdict import is_here, recover
 from sweepflow.plan import Job
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.grants import Desk
 from sweepflow.store.home import Home
 from sweepflow.store.records import Attempt, Ending, Run, Stop
+from sweepflow.task.echo import Echo
 
 _ECHO_SECONDS = 0.2
 _LINE_SECONDS = 1.0
@@ -61,7 +61,7 @@ class Courier(Protocol):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class TryResult:
     # `later`: nothing was tried, so give the worker back and ask again.
     kind: Literal["success", "skip", "later", "retry", "fail"]
     message: str
@@ -83,20 +83,20 @@ class JobTask:
         self._stop: Stop | None = None
         self._echoed = ""
 
-    def carry_out(self) -> Verdict:
+    def carry_out(self) -> TryResult:
         while True:
             view = Viewpoint(
                 self._home, self._name, self._id, self._run, self._max_tries, self._host.task_states
             )
             if view.job is None:
-                return Verdict("skip", f"{self._id} is no longer in the experiment")
+                return TryResult("skip", f"{self._id} is no longer in the experiment")
             if view.standing.state == "running" or self._ended_unseen(view):
                 self._attach(view.job, view)
             elif view.standing.sent:
-                if verdict := self._wait_in_line(view.standing):
-                    return verdict
-            elif verdict := self._report(view.job, view) or self._attempt(view.job, view):
-                return verdict
+                if result := self._wait_in_line(view.standing):
+                    return result
+            elif result := self._report(view.job, view) or self._attempt(view.job, view):
+                return result
 
     def stop(self, why: Stop) -> None:
         """Ask for the job to stop. Safe in a signal handler."""
@@ -120,13 +120,13 @@ class JobTask:
     def has_dispatcher(self) -> bool:
         return self._run.tester is None and Desk(self._home).pulse() is not None
 
-    def _wait_in_line(self, standing: Standing) -> Verdict | None:
+    def _wait_in_line(self, standing: Standing) -> TryResult | None:
         """A cluster's queue can take days. With a dispatcher to call it back, the task ends this try."""
         if self._stop:
             self.await_end()
-            return Verdict("retry", "the job was taken back from the cluster")
+            return TryResult("retry", "the job was taken back from the cluster")
         if self._run.tester is None and (pulse := Desk(self._home).pulse()) and pulse.admits:
-            return Verdict("later", standing.reason)
+            return TryResult("later", standing.reason)
         self._courier.look(self._home)
         time.sleep(_LINE_SECONDS)
         return None
@@ -137,7 +137,7 @@ class JobTask:
         ours = last and last.ticket and last.run_id == self._run.id and last.token != self._echoed
         return bool(ours) and view.standing.ended
 
-    def _report(self, job: Job, view: Viewpoint) -> Verdict | None:
+    def _report(self, job: Job, view: Viewpoint) -> TryResult | None:
         """None if the job is to start now."""
         standing, followed = view.standing, self._followed
         last, ending = view.facts.record(job.id).last, view.facts.controls.endings.get(job.id)
@@ -147,34 +147,34 @@ class JobTask:
         if standing.state == "done" or (
             followed and last and last.token == followed.token and last.succeeded
         ):
-            return Verdict("success", "done" if followed else view.why_done())
+            return TryResult("success", "done" if followed else view.why_done())
         if standing.state == "skipped":
-            return Verdict("skip", standing.reason)
+            return TryResult("skip", standing.reason)
         if standing.ended:
             return self._ended(job, view, standing)
         if followed and last:
-            return Verdict(
+            return TryResult(
                 "retry", f"attempt {last.number} ended ({failure_of(last)}); the job is queued again"
             )
         if not standing.ready:
             if self._run.tester is not None and view.is_hopeless():
                 reason = f"{standing.reason}, and `airflow dags test` has nothing left to run"
                 return self._ended(job, view, Standing("blocked", reason))
-            return Verdict("later", standing.reason)
+            return TryResult("later", standing.reason)
         if full := disk_trouble(self._home, view.head.plan.min_free_bytes):
-            return Verdict("later" if self._run.tester is None else "fail", full)
+            return TryResult("later" if self._run.tester is None else "fail", full)
         return None
 
-    def _ended(self, job: Job, view: Viewpoint, standing: Standing) -> Verdict:
+    def _ended(self, job: Job, view: Viewpoint, standing: Standing) -> TryResult:
         if standing.state in ("blocked", "cancelled"):
             state: Literal["blocked", "cancelled"] = "blocked" if standing.state == "blocked" else "cancelled"
             actions.end(
                 self._experiment, self._run.id, [job.id], Ending(state, standing.reason, self._max_tries)
             )
-            return Verdict("fail", f"{state}: {standing.reason}")
+            return TryResult("fail", f"{state}: {standing.reason}")
         streak, last = view.facts.controls.streaks.get(job.name), view.facts.record(job.id).last
         hold = streak.hold if streak and last and streak.by == last.token else ""
-        return Verdict("fail", standing.reason, failed=True, hold=hold)
+        return TryResult("fail", standing.reason, failed=True, hold=hold)
 
     def _attach(self, job: Job, view: Viewpoint) -> None:
         attempt = view.facts.record(job.id).attempts[-1]
@@ -201,17 +201,17 @@ class JobTask:
         if (last := self._folder.record().last) and last.succeeded and not view.facts.cleared(job.id):
             self._followed = last
 
-    def _attempt(self, job: Job, view: Viewpoint) -> Verdict | None:
+    def _attempt(self, job: Job, view: Viewpoint) -> TryResult | None:
         """None if there is news, and the job must be looked at again."""
         try:
             if view.on_cluster:
                 self._send(job, view)
                 return None
-            order = self._order(job, view)
+            assignment = self._assignment(job, view)
         except SweepflowError as error:
             reason = error.in_one_line()
             actions.end(self._experiment, self._run.id, [job.id], Ending("failed", reason, self._max_tries))
-            return Verdict("fail", reason, failed=True)
+            return TryResult("fail", reason, failed=True)
         self._guard = guard = subprocess.Popen(
             [sys.executable, "-P", "-m", "sweepflow.guard"],
             stdin=subprocess.PIPE,
@@ -221,11 +221,11 @@ class JobTask:
             cwd="/",
             start_new_session=True,
         )
-        said = self._follow(guard, order)
+        said = self._follow(guard, assignment)
         if self._followed:
             recover(self._folder, job)
         if guard.returncode in (Exit.NO_GPU, Exit.NO_ROOM):
-            return Verdict("later", said)
+            return TryResult("later", said)
         if said:
             self._host.say(said)
         if guard.returncode in (Exit.ATTEMPTED, Exit.OUTDATED) or guard.returncode < 0 or self._followed:
@@ -239,18 +239,18 @@ class JobTask:
         if job.id not in self._experiment.tickets():
             time.sleep(_SILENCE_SECONDS)
 
-    def _follow(self, guard: subprocess.Popen[bytes], order: Order) -> str:
+    def _follow(self, guard: subprocess.Popen[bytes], assignment: Assignment) -> str:
         """Copy the attempt's log until the guard ends, and return what the guard itself said."""
         # Not through `communicate`, which after a time-out never sends the rest of its input.
         feed, guard.stdin = guard.stdin, None
         assert feed
         with suppress(BrokenPipeError), feed:
-            feed.write(json.dumps(encode(order)).encode())
+            feed.write(json.dumps(encode(assignment)).encode())
         echo, said = None, None
         while said is None:
             with suppress(subprocess.TimeoutExpired):
                 said = guard.communicate(timeout=_ECHO_SECONDS)[0]
-            if echo is None and (last := self._folder.record().last) and last.token != order.after:
+            if echo is None and (last := self._folder.record().last) and last.token != assignment.after:
                 self._followed, echo = last, Echo(self._folder.log(last.number), self._host.say)
                 where = f"GPU {','.join(map(str, last.gpus))}" if last.gpus else "no GPU"
                 where += f" of {last.node}" * bool(last.node)
@@ -259,12 +259,12 @@ class JobTask:
                 echo.copy(last=said is not None)
         return said.decode(errors="replace").strip()
 
-    def _order(self, job: Job, view: Viewpoint) -> Order:
+    def _assignment(self, job: Job, view: Viewpoint) -> Assignment:
         facts, plan, scale = view.facts, view.head.plan, self._run.request.rehearse
         last, copy = facts.record(job.id).last, None
         if plan.snapshot and not scale:
             copy = join_run(self._experiment, self._run.id, plan.snapshot, [job.id], self._max_tries)[job.id]
-        return Order(
+        return Assignment(
             home=str(self._home.root),
             experiment=self._name,
             job=job,

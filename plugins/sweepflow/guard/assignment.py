@@ -13,7 +13,7 @@ from sweepflow.store.home import Home
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     home: str
     experiment: str
     job: Job
@@ -32,7 +32,7 @@ class Order:
     # The GPUs to try, in order, when no dispatcher says which.
     candidates: tuple[int, ...] = ()
     obeys_grants: bool = False
-    # Files that the task judged by, each with its `stamp`. A change sends the order back.
+    # Files that the task judged by, each with its `stamp`. A change sends the assignment back.
     judged_by: Mapping[str, str] = field(default_factory=dict)
     # Set inside a cluster's allocation, whose GPUs need no lease.
     ticket: str = ""

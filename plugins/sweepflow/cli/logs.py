@@ -1,0 +1,82 @@
+"""`logs`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from sweepflow.cli.options import Exp, Real, Variant
+from sweepflow.cli.output import remark
+from sweepflow.errors import UsageError
+from sweepflow.words import some
+
+if TYPE_CHECKING:
+    from sweepflow.cli.target import Target
+
+
+def logs(
+    exp: Exp,
+    job: Annotated[str, Argument(metavar="JOB", help="A job's id, or a glob that fits one.")],
+    variant: Variant = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the job has ended.")] = False,
+    attempt: Annotated[int | None, Option(min=1, metavar="N", help="Default: the latest.")] = None,
+    real: Real = False,
+) -> None:
+    """Print all that a job has printed."""
+    from sweepflow.campaign.selection import check_choice, matching
+    from sweepflow.cli.target import Target
+
+    target = Target.named(exp, variant, real=real)
+    if "/" in job or not target.experiment.folder(job).record().attempts:
+        jobs = target.board().campaign.jobs
+        check_choice(jobs, [job], {})
+        ids = (
+            [job] if any(each.id == job for each in jobs) else [each.id for each in matching(jobs, [job], {})]
+        )
+        if len(ids) > 1:
+            raise UsageError(f"{job} stands for several jobs", f"name one: {some(ids)}")
+        job = ids[0]
+    folder = target.experiment.folder(job)
+    made = len(folder.record().attempts)
+    if attempt and attempt > made:
+        raise UsageError(f"{job} has no attempt {attempt}", f"its folder holds {made}")
+    if follow and not attempt:
+        _follow(target, job)
+    elif made:
+        _copy(folder.log(attempt or made), 0)
+    else:
+        remark(f"{job} has not started yet.")
+
+
+def _follow(target: "Target", job: str) -> None:
+    """Through its retries too."""
+    from sweepflow.cli.target import catch_up
+    from sweepflow.guard.verdict import is_here
+    from sweepflow.store.activity import is_active
+
+    folder, token, read_to = target.experiment.folder(job), "", 0
+    while True:
+        catch_up(target.experiment)
+        record = folder.record()
+        if record.last and record.last.token != token:
+            token, read_to = record.last.token, 0
+        if record.last:
+            read_to = _copy(folder.log(record.last.number), read_to)
+        if not (record.running and (folder.guarded() or not is_here(record.attempts[-1]))):
+            due = is_active(target.experiment) and target.board().standings.get(job)
+            if (not due or due.ended) and folder.record() == record:
+                return
+        time.sleep(0.3)
+
+
+def _copy(log: Path, start: int) -> int:
+    if not log.exists():
+        return start
+    with log.open("rb") as file:
+        file.seek(start)
+        while chunk := file.read(1 << 20):
+            sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+        return file.tell()

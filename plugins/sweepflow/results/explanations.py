@@ -1,0 +1,103 @@
+"""The words in which `status` says where a job stands, and what is amiss with its run."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from sweepflow.campaign.board import Board
+from sweepflow.campaign.freshness import why_stale
+from sweepflow.campaign.standing import failure_of
+from sweepflow.catalog.listing import Listing
+from sweepflow.plan import Job
+from sweepflow.results.outlook import Outlook
+from sweepflow.store.code import code_state
+from sweepflow.store.grants import Desk, key_of
+from sweepflow.store.home import Home
+from sweepflow.store.records import Attempt
+from sweepflow.words import clock, count, span
+
+
+def state_and_reason(job: Job, folder: Path, board: Board, outlook: Outlook, active: bool) -> tuple[str, str]:
+    standing, record = board.standings[job.id], board.facts.record(job.id)
+    last = record.last
+    outside = not standing.sent and (standing.state == "skipped" or not active)
+    if last and standing.state == "running":
+        return _running(job, last, board, outlook)
+    if last and last.succeeded and standing.state in ("done", "skipped"):
+        real = not board.facts.experiment.rehearsal
+        if real and (stale := why_stale(job, last, folder, board.facts.result, board.facts.env)):
+            return "stale", stale
+        return "done", "accepted by hand" if last.outcome == "accepted" else f"took {span(record.seconds)}"
+    if standing.state == "failed" and job.allow_failure:
+        return "failed", f"{standing.reason} (allowed)"
+    if last and outside and last.outcome == "failed" and standing.state in ("waiting", "skipped"):
+        return "failed", failure_of(last)
+    if standing.state == "skipped":
+        return "waiting", standing.reason
+    if standing.state == "done":
+        return "done", "accepted by hand"
+    if standing.state != "waiting":
+        return standing.state, standing.reason
+    return "waiting", _waiting(job, board, outlook, active)
+
+
+def _running(job: Job, attempt: Attempt, board: Board, outlook: Outlook) -> tuple[str, str]:
+    folder = board.facts.experiment.folder(job.id)
+    if not attempt.ticket and not folder.guarded() and folder.record().running:
+        if attempt.node:
+            return (
+                "waiting",
+                f"its node {attempt.node} is silent; it is queued again once it cannot still be running",
+            )
+        return "waiting", "interrupted: its guard was lost, and it is queued again"
+    if why := folder.stop_asked(attempt):
+        return "running", f"stopping ({why})"
+    end = attempt.started + board.hours[job.id] * 3600
+    words = [f"for {span(max(outlook.now - attempt.started, 0))}"]
+    words.append(outlook.until(end) if end > outlook.now else "past its estimate")
+    if attempt.node:
+        words.append(f"on {attempt.node}")
+    if attempt.ticket and (ticket := board.facts.tickets.get(job.id)):
+        words.append(f"as {ticket.cluster.capitalize()}'s job {ticket.id}")
+    if job.id not in board.campaign.plan.by_id:
+        words.append("its entry was removed")
+    elif attempt.fingerprint != job.fingerprint:
+        words.append("stale: its definition has changed since it started")
+    return "running", ", ".join(words)
+
+
+def _waiting(job: Job, board: Board, outlook: Outlook, active: bool) -> str:
+    standing, last = board.standings[job.id], board.facts.record(job.id).last
+    key = key_of(board.campaign.plan.name, job.id)
+    before = f"after attempt {last.number} ({last.cause}): " if last and last.cause else ""
+    if board.facts.run.cluster:
+        return before + (standing.reason or "not sent; `sweepflow submit` sends it")
+    if active and board.campaign.on_cluster:
+        return before + (standing.reason or "waits for its turn to be sent to Slurm")
+    if not active:
+        return before + (standing.reason if standing.paused else "no run is going")
+    slot = outlook.slots.get(key)
+    reason = standing.reason if standing.paused else outlook.reasons.get(key, "starting")
+    when = f", {outlook.at(slot.start * 3600)}" if slot and key in outlook.reasons else ""
+    return before + reason + when
+
+
+def notes_on(home: Home, listing: Listing, board: Board, active: bool) -> Iterable[str]:
+    run, pulse = board.facts.run, Desk(home).pulse()
+    if listing.error:
+        yield f"The file has a mistake, so its last good plan is in force:\n{listing.error}"
+    if not active:
+        return
+    if run.code and run.code != code_state(Path(listing.source.path)):
+        yield "The code has changed since this run began; jobs yet to start will use it (see `snapshot`)."
+    if run.cluster:
+        yield f"This run is in {run.cluster.capitalize()}'s hands, so there is no forecast."
+    elif run.tester is not None:
+        yield "This run is an `airflow dags test`: one job at a time, in Airflow's order."
+    elif pulse is None:
+        yield "The dispatcher is not running. Jobs that have started go on; `sweepflow up` takes up the rest."
+    elif not pulse.admits and not board.campaign.on_cluster:
+        yield "The dispatcher is switched off, so Airflow's pools decide the order and the forecast is rough."
+    elif pulse.restarted:
+        times = count(pulse.restarts, "time")
+        yield f"The dispatcher died and was restarted {times}, last at {clock(pulse.restarted, time.time())}."
