@@ -119,7 +119,7 @@ def test_without_the_client_a_dry_run_renders_and_a_real_one_says_what_to_instal
     study = lab.study("s", {"a": {}}, beaker=IMAGE, max_parallel=2)
     said = cli("submit", study.file, "--to", "beaker", "--dry-run")
     assert "version: v2" in said and "no effect on Beaker: max_parallel" in said
-    assert "sweepflow[beaker]" in cli("submit", study.file, "--to", "beaker", status=1)
+    assert "its `beaker` extra" in cli("submit", study.file, "--to", "beaker", status=1)
     assert study.store.latest_run() is None
 
 

@@ -1,7 +1,7 @@
 import json
 import os
 
-from sweepflow.campaign.actions import Order
+from sweepflow.campaign.interventions import Intervention
 from sweepflow.results.boards import KeptCampaigns, board_of, other_boards
 from sweepflow.results.overview import Rights, board_data, job_data
 from tests.results.support import finish, target
@@ -88,7 +88,7 @@ def test_a_kept_campaign_follows_records_actions_and_new_runs(bench):
     bench.open({"a": {}, "b": {}})
     first = look()
     finish(bench.study, "a")
-    Order.of("cancel", first, [first.campaign.by_id["b"]]).carry_out()
+    Intervention.of("cancel", first, [first.campaign.by_id["b"]]).carry_out()
     assert look().campaign is first.campaign
     assert [each.state for each in look().standings.values()] == ["done", "cancelled"]
     bench.open()

@@ -42,6 +42,8 @@ class Lab:
             "SWEEPFLOW_GPUS": gpus,
             "SWEEPFLOW_EXPERIMENTS": str(self.folder),
             "SWEEPFLOW_LEASES": str(root / "leases"),
+            # At its usual pace an idle scheduler takes a sixth of a core, and tests run several at once.
+            "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
             **env,
         }
 

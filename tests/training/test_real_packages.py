@@ -18,7 +18,7 @@ weight_decay: 3E-4
 save_strategy: no
 do_eval: false
 do_train: true
-seed: 007
+seed: 7
 run_name: "it's; $HOME"
 report_to: [none]
 lr_scheduler_kwargs: {min_lr: 1e-7}

@@ -14,7 +14,7 @@ def connect() -> AbstractContextManager["Service"]:
     if find_spec("beaker") is None:
         raise ServiceError(
             "Beaker's client, beaker-py, is not installed",
-            "pip install 'sweepflow[beaker]', or in a checkout `make install-cluster`",
+            "install sweepflow with its `beaker` extra; in a checkout, `make install-cluster`",
         )
     from sweepflow.backends.beaker.service import Service
 

@@ -106,7 +106,6 @@ class _Away:
                 record = self._folder.start_afresh()
             attempt = Submission.of(self.experiment, self.ticket).attempt
             attempt = replace(attempt, number=len(record.attempts) + 1, started=time.time())
-            # Where `cancel` leaves its request to a running attempt.
         if leader:
             attempt = replace(attempt, started=leader.started or attempt.started, dataset=leader.dataset)
         return self._folder.save_attempt(record, attempt), attempt
