@@ -92,3 +92,8 @@ def test_a_plan_counts_every_node_and_takes_a_site(lab):
     (job,) = lab.json("plan", study.file, "--site", site)["jobs"]
     assert job["nodes"] == 4 and "SWEEPFLOW_SRUN" in job["command"]
     assert "no site profile 'nowhere'" in lab.cli("check", study.file, "--site", "nowhere", status=2)
+
+
+def test_an_experiment_is_found_by_a_name_that_no_dag_could_have(lab):
+    lab.study("file", {"job": {}}, name="微调 été")
+    assert lab.json("status", "微调 été")["experiment"].isascii()

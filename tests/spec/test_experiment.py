@@ -68,6 +68,7 @@ def test_a_problem_in_a_base_is_located_there() -> None:
     ("top", "field", "value"),
     [
         ("name: fine.tune", "name", "fine.tune"),
+        ("name: my run", "name", "my_run"),
         ("order: packed", "order", "packed"),
         ("max_parallel: ${{ 2 * 2 }}", "max_parallel", 4),
         ("cpu_fallback: yes", "cpu_fallback", True),
@@ -92,7 +93,7 @@ def test_top_level_keys(top: str, field: str, value: object) -> None:
 @pytest.mark.parametrize(
     ("top", "words"),
     [
-        ("name: my run", "names a DAG"),
+        ("name: ' '", "names a DAG"),
         ("variants: {a/b: {}}", "names a DAG"),
         ("variants: {s: {parms: {}}}", "did you mean 'params'"),
         ("order: pack", "did you mean 'packed'"),

@@ -80,7 +80,7 @@ class Lab:
     def service(self, name):
         return psutil.Process(int((self.home.pids / f"{name}.pid").read_text()))
 
-    def study(self, name, jobs=None, **top):
+    def study(self, name, jobs=None, /, **top):
         study = Study(self, name)
         if jobs:
             study.write(jobs, **top)

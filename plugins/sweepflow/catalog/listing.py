@@ -51,6 +51,10 @@ def listings(home: Home) -> list[Listing]:
 def find_listing(home: Home, name: str) -> Listing:
     listing = None if "/" in name else listing_of(home, name)
     if listing is None:
+        from sweepflow.spec.settings import name_from
+
+        listing = listing_of(home, name_from(name))
+    if listing is None:
         known = [each.name for each in listings(home)]
         near = get_close_matches(name, known, 1)
         raise UsageError(

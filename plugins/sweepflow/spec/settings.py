@@ -16,13 +16,13 @@ EVENTS = convert.choice(*get_args(Event))
 
 
 def name(value: Any) -> str:
-    if not ids.is_valid(text := convert.text(value)):
-        raise Mistake(f"cannot be {shown(value)}: it names a DAG and a folder", ids.RULE)
-    return text
+    if not (text := convert.text(value).strip()):
+        raise Mistake("is empty, and it names a DAG and a folder", "write a name, or remove the key")
+    return name_from(text)
 
 
 def name_from(stem: str) -> str:
-    """Nobody chose a file's name to be a DAG id, so it is made to fit rather than refused."""
+    """A DAG id allows few characters, so a name is made to fit rather than refused."""
     if ids.is_valid(stem):
         return stem
     return ids.legible(stem) if stem.isascii() and ids.is_valid(ids.legible(stem)) else ids.fitted(stem)
