@@ -4,7 +4,9 @@ import pytest
 
 from sweepflow.campaign.estimates import expected_hours
 from sweepflow.campaign.fit import misfits
+from sweepflow.campaign.interventions import Intervention
 from sweepflow.campaign.selection import selected
+from sweepflow.cli.target import Target
 from sweepflow.gpus.machine import virtual_machine
 from sweepflow.plan import Source
 from sweepflow.spec import load
@@ -65,3 +67,13 @@ def test_a_job_that_a_reservation_waits_for_must_fit_beside_it(lab):
     found = misfits(plan_of(lab, jobs, reservations={"r": {"gpus": [3]}}), virtual_machine(4))
     assert list(found) == ["wide"]
     assert "only 3 of 4 lie outside the reservation r" in found["wide"]
+
+
+def test_a_retry_says_which_jobs_it_frees_from_a_streaks_hold(bench):
+    bench.open({"job": {"matrix": {"n": [1, 2, 3]}, "run": "false"}}, failure_streak=2)
+    assert [bench.try_once(job).kind for job in ("job-1", "job-2")] == ["fail", "fail"]
+    board = Target.named("bench", None).board()
+    assert Intervention.of("retry", board, board.campaign.jobs).in_words() == [
+        "Queued again 2 jobs: job-1, job-2",
+        "Released 1 job, held for those failures: job-3",
+    ]

@@ -65,8 +65,8 @@ def _reservations(plan: Plan, machine: Machine, rehearsal: bool) -> set[str]:
 def refuse_misfits(plan: Plan, machine: Machine, jobs: Iterable[str], request: Request) -> None:
     found, jobs = misfits(plan, machine, rehearsal=bool(request.rehearse)), list(jobs)
     if stuck := [job for job in jobs if job in found]:
-        others = f" (as do {count(len(stuck) - 1, 'other job')})" * (len(stuck) > 1)
-        raise UsageError(f"{plan.source.path}: {stuck[0]} {found[stuck[0]]}{others}")
+        others = f", like {count(len(stuck) - 1, 'other job')}," * (len(stuck) > 1)
+        raise UsageError(f"{plan.source.path}: {stuck[0]}{others} {found[stuck[0]]}")
     for name in {plan.by_id[job].reservation or "" for job in jobs} & _reservations(
         plan, machine, bool(request.rehearse)
     ):

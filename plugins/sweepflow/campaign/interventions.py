@@ -66,9 +66,19 @@ class Intervention:
     def in_words(self) -> list[str]:
         (verb, why_not), ids = _WORDS[self.action], [job.id for job in self.jobs]
         lines = [f"{verb} {count(len(ids), 'job')}: {some(ids, 8)}"] if ids else []
-        if rest := len(self.chosen) - len(ids):
+        freed = self._freed_too()
+        if freed:
+            lines.append(f"Released {count(len(freed), 'job')}, held for those failures: {some(freed, 8)}")
+        if rest := len({job.id for job in self.chosen}.difference(ids, freed)):
             lines.append(f"Left alone: {count(rest, 'job')}, {why_not}")
         return lines
+
+    def _freed_too(self) -> list[str]:
+        """A retry ends the hold that its entry's streak of failures brought about."""
+        names, streaks = {job.name for job in self.jobs}, self.board.facts.controls.streaks
+        holds = {streaks[name].hold for name in names & streaks.keys()} if self.action == "retry" else set()
+        standings = self.board.standings.items()
+        return [job for job, standing in standings if standing.state == "held" and standing.reason in holds]
 
 
 def _let_tasks_end(experiment: Experiment, run_id: str, jobs: Sequence[str]) -> None:

@@ -93,8 +93,12 @@ def _print_schedule(schedule: "Schedule", chart: str) -> None:
     if chart:
         print(chart)
     else:
-        rows = ((s.key, f"{s.start:.2f}", f"{s.end:.2f}", gpu_list(s.gpus)) for s in schedule.slots)
-        print_table(("job", "start h", "end h", "GPUs"), rows, right=(1, 2))
+        unit, scale = ("min", 60) if schedule.makespan < 1 else ("h", 1)
+        rows = (
+            (s.key, f"{s.start * scale:.2f}", f"{s.end * scale:.2f}", gpu_list(s.gpus))
+            for s in schedule.slots
+        )
+        print_table(("job", f"start {unit}", f"end {unit}", "GPUs"), rows, right=(1, 2))
     ratio = f", so {schedule.makespan / schedule.lower_bound:.3f} × that" if schedule.lower_bound else ""
     print(f"\nOn {count(len(schedule.gpus), 'GPU')} it ends in {_when(schedule, schedule.makespan)}.")
     print(f"The lower bound is {span(schedule.lower_bound * 3600)}{ratio}.")

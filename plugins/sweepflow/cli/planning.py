@@ -137,7 +137,8 @@ def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
     )
     print_table(("job", "GPUs", "priority", "estimate", "waits for"), rows, right=(1, 2, 3))
     gpu_hours = sum(job.gpus * job.nodes * hours[job.id] for job in compiled.jobs)
-    print(f"\n{compiled.name}: {count(len(compiled.jobs), 'job')}, {gpu_hours:,.1f} GPU-hours")
+    total = f"{gpu_hours * 60:.2g} GPU-minutes" if 0 < gpu_hours < 1 else f"{gpu_hours:,.1f} GPU-hours"
+    print(f"\n{compiled.name}: {count(len(compiled.jobs), 'job')}, {total}")
     for name, gpus in compiled.reservations.items():
         members = sum(job.reservation == name for job in compiled.jobs)
         print(f"reservation {name}: GPU {gpu_list(gpus)}, for {count(members, 'job')}")

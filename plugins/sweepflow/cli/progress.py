@@ -84,7 +84,8 @@ class _Seen:
 
 def _describe(job: JobStatus) -> str:
     where = f" on GPU {gpu_list(job.gpus)}" if job.state == "running" and job.gpus else ""
-    return f"{job.state:<7} {job.id}{where}: {job.reason}"
+    last_words = "".join(f"\n{'':16}| {line}" for line in job.lines[-1:])
+    return f"{job.state:<7} {job.id}{where}: {job.reason}{last_words}"
 
 
 def _take_leave(status: Status) -> None:

@@ -240,5 +240,6 @@ def _check_same(settings: Settings, port: int | None, host: str | None) -> None:
         raise UsageError(f"Airflow is already up on {settings.host}", fix)
     if port and port != settings.port:
         raise UsageError(f"Airflow is already up on port {settings.port}", fix)
-    if os.environ.get("SWEEPFLOW_GPUS") and find_machine().gpus != find_machine(settings.gpus).gpus:
+    ours, theirs = find_machine(), find_machine(settings.gpus)
+    if os.environ.get("SWEEPFLOW_GPUS") and (ours.gpus, ours.kind) != (theirs.gpus, theirs.kind):
         raise UsageError(f"Airflow is up with SWEEPFLOW_GPUS={settings.gpus}, not {gpu_setting()}", fix)

@@ -137,7 +137,7 @@ def _count_streak(assignment: Assignment, attempt: Attempt) -> None:
                 f"{new.count} jobs of {name} in a row failed alike ({attempt.cause}), so the rest are held"
             )
             new = replace(
-                new, hold=f"{reason} until `sweepflow release` or `retry`", by=attempt.token, released=()
+                new, hold=f"{reason} until `sweepflow retry` or `release`", by=attempt.token, released=()
             )
         return controls if new == old else replace(controls, streaks={**controls.streaks, name: new})
 

@@ -17,8 +17,7 @@ def is_active(experiment: Experiment, run: Run | None = None) -> bool:
         return bool(experiment.tickets())
     if run.tester is not None:
         return Path(f"/proc/{run.tester}").exists()
-    mirror = experiment.mirror(run.id)
-    return mirror is None or mirror.active
+    return not experiment.has_ended(run.id)
 
 
 def active_runs(home: Home) -> list[tuple[Experiment, Run]]:

@@ -22,6 +22,11 @@ class _Shell:
 
 
 @dataclass(frozen=True)
+class _MirrorHead:
+    state: str
+
+
+@dataclass(frozen=True)
 class Experiment:
     home: Home
     name: str
@@ -87,6 +92,11 @@ class Experiment:
 
     def mirror(self, run_id: str) -> Mirror | None:
         return read_record(self.run_file(run_id, "tasks.json"), Mirror)
+
+    def has_ended(self, run_id: str) -> bool:
+        """By its mirror, without the cost of making an object of each task."""
+        head = read_record(self.run_file(run_id, "tasks.json"), _MirrorHead)
+        return head is not None and not Mirror(head.state).active
 
     def save_mirror(self, run_id: str, mirror: Mirror) -> None:
         write_record(self.run_file(run_id, "tasks.json"), mirror)

@@ -11,6 +11,7 @@ from sweepflow.store.records import Record
 
 # The journal misses what people do by hand, such as deleting a job's folder.
 _FULL_CHECK_SECONDS = 5.0
+_CHECKS_A_SECOND = 400
 
 
 class Records:
@@ -40,7 +41,7 @@ class Records:
     def refresh(self) -> None:
         for job in self._announced():
             self._known.pop(job, None)
-        if time.monotonic() - self._checked > _FULL_CHECK_SECONDS:
+        if time.monotonic() - self._checked > max(_FULL_CHECK_SECONDS, len(self._known) / _CHECKS_A_SECOND):
             self._checked = time.monotonic()
             self._known = {
                 job: known

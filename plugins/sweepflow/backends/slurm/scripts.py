@@ -82,7 +82,8 @@ class Writer:
         return [
             *choices,
             "",
-            "# The guard runs each job's command (see `sweepflow plan --explain JOB`), and records its end.",
+            f"# The guard runs each job's command, and records its end. That of {batch.jobs[0].id} is:",
+            *(f"#     {line}" for line in batch.jobs[0].command.splitlines()),
             f'exec {shlex.join([*guard, self.plan_key, token])} "${{jobs[@]}}"',
         ]
 

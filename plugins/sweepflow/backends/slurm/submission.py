@@ -93,7 +93,7 @@ def _away(handover: Handover) -> dict[str, str]:
 def _array_size(*, guess: bool) -> int:
     try:
         return client.most_in_an_array()
-    except ServiceError:
+    except ServiceError as error:
         if guess:
             return client.USUAL_ARRAY_SIZE
-        raise
+        raise ServiceError(error.message, error.fix or "see that `sinfo` works here") from None
