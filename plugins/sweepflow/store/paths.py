@@ -7,7 +7,8 @@ from pathlib import Path
 
 from sweepflow.plan import Job
 
-_VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})")
+# Its groups: a dollar, a bare name, a name in braces, and that one's fallback.
+VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})")
 
 
 def expand(text: str, env: Mapping[str, str], *, unset: str | None = None) -> str:
@@ -23,8 +24,8 @@ def expand(text: str, env: Mapping[str, str], *, unset: str | None = None) -> st
 
     first, slash, rest = text.partition("/")
     if first == "~" and "HOME" in env:
-        return env["HOME"] + slash + _VARIABLE.sub(value, rest)
-    expanded = _VARIABLE.sub(value, text)
+        return env["HOME"] + slash + VARIABLE.sub(value, rest)
+    expanded = VARIABLE.sub(value, text)
     return os.path.expanduser(expanded) if text.startswith("~") else expanded  # noqa: PTH111
 
 
@@ -43,5 +44,5 @@ def locate(path: str, job: Job, env: Mapping[str, str]) -> Path:
 
 def path_variables(job: Job, env: Mapping[str, str]) -> dict[str, str]:
     texts = [job.cwd, *job.inputs, *(output.value for output in job.outputs if output.kind != "command")]
-    names = {match[2] or match[3] for text in texts for match in _VARIABLE.finditer(text)}
+    names = {match[2] or match[3] for text in texts for match in VARIABLE.finditer(text)}
     return {name: env[name] for name in sorted(filter(None, names)) if name in env}

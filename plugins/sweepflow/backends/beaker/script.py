@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from sweepflow.plan import Job, Output
 from sweepflow.spec import paths, quoting
 from sweepflow.spec.pending import Pending
+from sweepflow.store.paths import VARIABLE
 
 # Opens the last line of a job whose outputs are not there.
 LACKING = "sweepflow: missing output: "
 
-_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})")
 _REPLICAS = 'export SWEEPFLOW_NODE_RANK="$BEAKER_REPLICA_RANK" MASTER_ADDR="$BEAKER_LEADER_REPLICA_HOSTNAME"'
 # A container's first process gets the signal alone, and its end kills the rest before they have saved.
 # So the command gets a process group, by job control, whose own remarks are kept out of the log.
@@ -74,13 +74,13 @@ def _expanding(text: str) -> str:
     """One word of bash that expands `~` and `$VAR` as the guard would, and nothing else."""
 
     def stand_in(found: re.Match[str]) -> str:
-        if found[0] == "$$":
+        if found[1]:
             return "$"
-        variable = Pending.of(found[1] or found[2])
-        return variable.or_else(found[3], also_if_empty=True) if found[3] else variable
+        variable = Pending.of(found[2] or found[3])
+        return variable.or_else(found[4], also_if_empty=True) if found[4] else variable
 
     at_home = "${HOME}" + text[1:] if text.partition("/")[0] == "~" else text
-    return quoting.word(_VARIABLE.sub(stand_in, at_home)) or "''"
+    return quoting.word(VARIABLE.sub(stand_in, at_home)) or "''"
 
 
 def _entering(cwd: str, experiment_file: str) -> Iterator[str]:

@@ -67,10 +67,9 @@ def _update(experiment: Experiment, tickets: Mapping[str, Ticket], jobs: Mapping
             ended[job] = found
     gone = settle(experiment, {job: (tickets[job], found) for job, found in ended.items()})
     with experiment.changing_tickets() as current:
-        for job in (
-            job for job, ticket in current.items() if job in live and ticket.token == tickets[job].token
-        ):
-            current[job] = replace(current[job], id=live[job].id, reason=_in_words(live[job]))
+        for job, found in live.items():
+            if (now := current.get(job)) and now.token == tickets[job].token:
+                current[job] = replace(now, id=found.id, reason=_in_words(found))
         for job in gone:
             if (now := current.get(job)) and (now.token, now.id) == (tickets[job].token, tickets[job].id):
                 del current[job]
