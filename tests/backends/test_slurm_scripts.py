@@ -8,6 +8,7 @@ from sweepflow.backends.handover import Handover
 from sweepflow.backends.slurm import client
 from sweepflow.backends.slurm.scripts import dependency
 from sweepflow.backends.slurm.submission import Submission
+from sweepflow.campaign.opening import foresee
 from sweepflow.catalog.adoption import compile_source
 from sweepflow.plan import Source
 from sweepflow.store.records import Request
@@ -20,9 +21,9 @@ def render(lab, monkeypatch):
 
     def scripts(jobs, **top):
         study = lab.study("dry", jobs, **top)
-        handover = Handover.of(
-            study.store, compile_source(lab.home, Source(str(study.file))), Request(), "slurm"
-        )
+        compiled = compile_source(lab.home, Source(str(study.file)))
+        prospects = foresee(compiled.plan, study.store, Request(), {})
+        handover = Handover.of(study.store, compiled, Request(), prospects, "slurm")
         return Submission.of(handover, dry_run=True).scripts
 
     return scripts

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from sweepflow.campaign.board import Board, Campaign
 from sweepflow.campaign.freshness import Prospect
-from sweepflow.campaign.graph import in_order, upstream
-from sweepflow.campaign.opening import foresee, make_ready, to_redo
+from sweepflow.campaign.graph import upstream
+from sweepflow.campaign.opening import to_redo, with_source
 from sweepflow.catalog.adoption import Compiled, choose
 from sweepflow.errors import UsageError
 from sweepflow.gpus.machine import USUAL_COUNT, virtual_machine
@@ -37,7 +37,14 @@ class Handover:
     recalled: tuple[str, ...]
 
     @classmethod
-    def of(cls, experiment: Experiment, compiled: Compiled, request: Request, to: Cluster) -> "Handover":
+    def of(
+        cls,
+        experiment: Experiment,
+        compiled: Compiled,
+        request: Request,
+        prospects: Mapping[str, Prospect],
+        to: Cluster,
+    ) -> "Handover":
         """Changes nothing."""
         plan, going = compiled.plan, _going(experiment)
         if going and going.cluster != to:
@@ -45,13 +52,12 @@ class Handover:
             raise UsageError(
                 f"{plan.name} is running on {where}", f"wait for it, or `sweepflow cancel {plan.name}`"
             )
-        prospects = foresee(plan, experiment, request, os.environ)
         run = Run("", time.time(), request, to_redo(prospects, request), cluster=to)
         board = Campaign(experiment.home, plan, run, virtual_machine(USUAL_COUNT)).board()
         tickets, jobs, withheld = board.facts.tickets, dict[str, Job](), dict[str, str]()
         done, away = [], []
         recalled = [job for job in tickets if job not in plan.by_id and not board.facts.record(job).running]
-        for job in in_order(plan):
+        for job in board.campaign.in_order:
             standing = board.standings[job.id]
             if standing.sent and _is_outdated(job, tickets[job.id], jobs):
                 recalled.append(job.id)
@@ -82,7 +88,7 @@ class Handover:
             )
         else:
             run = replace(run, id=time.strftime("submit_%Y-%m-%d_%H-%M-%S_") + os.urandom(2).hex())
-        run = make_ready(self.experiment, self.compiled.plan, run, self.prospects)
+        run = with_source(self.experiment, self.compiled.plan, run)
         self.experiment.save_run(run)
         return run
 

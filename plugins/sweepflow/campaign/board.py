@@ -16,7 +16,7 @@ from sweepflow.gpus.machine import Machine
 from sweepflow.plan import Job, Plan
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.home import Home
-from sweepflow.store.records import Mirror, Run, Task
+from sweepflow.store.records import Attempt, Mirror, Run, Task
 from sweepflow.store.watch import Records
 
 _UNSEEN = Task()
@@ -112,6 +112,12 @@ class Board:
         if scale:
             return {job.id: rehearsal_seconds(job, scale) / 3600 for job in jobs}
         return expected_hours(jobs, self.campaign.records.__getitem__, correct=bool(self.campaign.run.id))
+
+    @cached_property
+    def running(self) -> Mapping[str, Attempt]:
+        """Each running job's attempt."""
+        jobs = (job for job, standing in self.standings.items() if standing.state == "running")
+        return {job: self.facts.record(job).attempts[-1] for job in jobs}
 
     def troubles(self) -> list[Job]:
         """The jobs that make this run a failure."""

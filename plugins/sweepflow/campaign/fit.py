@@ -22,12 +22,9 @@ def misfit(job: Job, plan: Plan, machine: Machine, *, rehearsal: bool = False) -
         return f"runs on {job.nodes} nodes, which takes `backend: slurm` or `sweepflow submit`"
     if machine.kind == "workers":
         # Until a node with GPUs has joined, nothing is known.
-        too_wide = 0 < machine.widest() < job.gpus if job.gpus else False
-        return (
-            f"needs {count(job.gpus, 'GPU')}, and the largest node has {machine.widest()}"
-            if too_wide
-            else None
-        )
+        if 0 < (widest := machine.widest()) < job.gpus:
+            return f"needs {count(job.gpus, 'GPU')}, and the largest node has {widest}"
+        return None
     if job.gpus and machine.kind == "fallback" and not plan.cpu_fallback and not rehearsal:
         return (
             "needs a GPU, and this machine has none: set SWEEPFLOW_GPUS=virtual:8 to run on virtual ones, "

@@ -76,13 +76,13 @@ def _prepare(experiment: Experiment, listing: Listing, run: Run, conf: Mapping[s
     if request.rehearse:
         experiment.clear_rehearsal()
         return run
-    return make_ready(experiment, plan, run, prospects)
-
-
-def make_ready(experiment: Experiment, plan: Plan, run: Run, prospects: Mapping[str, Prospect]) -> Run:
-    """Bring back the folders that fit again, and copy or note the state of the project's source."""
-    if not run.request.redo_done:
+    if not request.redo_done:
         bring_back(experiment, prospects)
+    return with_source(experiment, plan, run)
+
+
+def with_source(experiment: Experiment, plan: Plan, run: Run) -> Run:
+    """Copy the project's source for the run, or note what state it is in."""
     if plan.snapshot:
         join_run(experiment, run.id, plan.snapshot, plan.by_id)
         return run
@@ -91,7 +91,7 @@ def make_ready(experiment: Experiment, plan: Plan, run: Run, prospects: Mapping[
 
 def bring_back(experiment: Experiment, prospects: Mapping[str, Prospect]) -> None:
     for job, prospect in prospects.items():
-        if prospect.aside and prospect.aside.path.exists():
+        if prospect.aside:
             with lock_if_free(experiment.folder(job).lock) as held:
                 if held:
                     experiment.folder(job).bring_back(prospect.aside)

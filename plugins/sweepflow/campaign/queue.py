@@ -46,10 +46,8 @@ def queue_of(boards: Sequence[Board], machine: Machine, *, hopeful: bool = False
     for board in boards:
         for name, gpus in board.campaign.plan.reservations.items():
             reservations[name] = tuple(sorted({*reservations.get(name, ()), *gpus}))
-        for job, standing in board.standings.items():
-            if standing.state == "running":
-                attempt = board.facts.record(job).attempts[-1]
-                running[key_of(board.campaign.plan.name, job)] = Running(attempt.gpus, attempt.started / 3600)
+        for job, attempt in board.running.items():
+            running[key_of(board.campaign.plan.name, job)] = Running(attempt.gpus, attempt.started / 3600)
     plans = [board.campaign.plan for board in boards]
     return Queue(
         entries=tuple(entry for board in boards for entry in _entries(board, hopeful)),

@@ -54,10 +54,13 @@ def submit(
     experiment = Experiment(home, compiled.plan.name)
     with experiment.submitting():
         tend(experiment, at_once=True)
-        request = settle_stale(foresee(compiled.plan, experiment, request, os.environ), request)
-        handover = Handover.of(experiment, compiled, request, "slurm" if to is To.slurm else "beaker")
+        prospects = foresee(compiled.plan, experiment, request, os.environ)
+        request = settle_stale(prospects, request)
+        handover = Handover.of(
+            experiment, compiled, request, prospects, "slurm" if to is To.slurm else "beaker"
+        )
         if not dry_run:
-            bring_back(experiment, handover.prospects)
+            bring_back(experiment, prospects)
         if handover.withheld:
             remark(f"{to.capitalize()} cannot honour all that these wait for, so they are not sent:")
             for job, reason in list(handover.withheld.items())[:_MOST_NAMED]:

@@ -19,11 +19,11 @@ from sweepflow.gpus.leases import Leases
 from sweepflow.gpus.machine import WORKERS, find_machine, gpu_setting, machine_of
 from sweepflow.gpus.nodes import ANY_NODE, NODE_VARIABLE, Node, Roster, celery_queue
 from sweepflow.guard.environment import SERVICE_VARIABLE
-from sweepflow.guard.verdict import interrupt, recover
+from sweepflow.guard.recoveries import Recoveries
+from sweepflow.guard.verdict import interrupt
 from sweepflow.processes import carrying, end
 from sweepflow.store.activity import jobs_on
 from sweepflow.store.files import try_lock
-from sweepflow.store.folder import JobFolder
 from sweepflow.store.home import Home
 
 _BEAT_SECONDS = 2.0
@@ -41,7 +41,7 @@ class Worker:
         self._roster = Roster(home)
         self._node = self._roster.join(_this_machine(name, patience))
         self._leaving = threading.Event()
-        self._recovering: dict[JobFolder, threading.Thread] = {}
+        self._recoveries = Recoveries()
 
     def serve(self) -> None:
         """Until SIGTERM, Ctrl-C or a hang-up. Its jobs then get their grace period, and are queued again."""
@@ -77,14 +77,10 @@ class Worker:
         self._roster.announce(
             replace(node, taken={g.uuid: taken[g.index] for g in node.gpus if g.index in taken})
         )
-        self._recovering = {
-            folder: thread for folder, thread in self._recovering.items() if thread.is_alive()
-        }
-        for folder in (each for each in folders if each not in self._recovering and not each.guarded()):
+        for folder in filter(self._recoveries.is_due, folders):
             listing = listing_of(self._home, folder.parent.name)
             if job := listing and listing.job(self._home, folder.job):
-                self._recovering[folder] = threading.Thread(target=recover, args=(folder, job), daemon=True)
-                self._recovering[folder].start()
+                self._recoveries.start(folder, job)
 
     def _start_celery(self) -> subprocess.Popen[bytes]:
         self._end_celery()

@@ -84,8 +84,8 @@ def timeline(board: Board, outlook: Outlook) -> Iterator[Stretch]:
 
 
 def _tenants(board: Board) -> Iterator[tuple[int, Tenant]]:
-    for job, standing in board.standings.items():
-        if standing.state == "running" and (attempt := board.facts.record(job).last) and not attempt.ticket:
+    for job, attempt in board.running.items():
+        if not attempt.ticket:
             due = attempt.started + board.hours[job] * 3600
             yield from (
                 (gpu, Tenant(board.campaign.plan.name, job, attempt.started, due)) for gpu in attempt.gpus

@@ -151,17 +151,12 @@ class Decider:
 
     def _decision(self, board: Board, granted: Mapping[str, Grant], staged: tuple[str, ...]) -> Decision:
         prefix = key_of(board.campaign.plan.name, "")
-        running = {
-            job: board.facts.record(job).attempts[-1]
-            for job, standing in board.standings.items()
-            if standing.state == "running"
-        }
         reachable = {"", *(node.name for node in Roster(self._home).present())}
         placed = {
             job: Grant(attempt.gpus, attempt.token, attempt.node)
-            for job, attempt in running.items()
+            for job, attempt in board.running.items()
             if attempt.node in reachable and not attempt.ticket
         }
         placed |= {key.removeprefix(prefix): g for key, g in granted.items() if key.startswith(prefix)}
         coming = frozenset(key.removeprefix(prefix) for key in staged if key.startswith(prefix))
-        return Decision(board, frozenset(running), placed if self._admits else None, coming)
+        return Decision(board, frozenset(board.running), placed if self._admits else None, coming)

@@ -15,11 +15,8 @@ def on_nodes(
     """A job stays with the node that it was given `before`, since its task may be on the way there."""
     owners = {gpu.index: node.name for node in nodes for gpu in node.gpus}
     room = Counter({node.name: node.cpu_jobs for node in nodes})
-    for board in boards:
-        running = (
-            board.facts.record(job).attempts[-1] for job, s in board.standings.items() if s.state == "running"
-        )
-        room.subtract(attempt.node for attempt in running if not attempt.gpus and attempt.node in room)
+    running = (attempt for board in boards for attempt in board.running.values())
+    room.subtract(attempt.node for attempt in running if not attempt.gpus and attempt.node in room)
     placed = {}
     for key, grant in sorted(granted.items(), key=lambda pair: pair[0] not in before):
         if grant.gpus:

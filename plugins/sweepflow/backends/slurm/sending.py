@@ -1,6 +1,5 @@
 """Sending scripts, with a ticket for each job written first."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +42,7 @@ def _send(
 ) -> list[str]:
     ids: list[str] = []
     for start in range(0, len(scripts), _AT_A_TIME):
-        some, blank = scripts[start : start + _AT_A_TIME], replace(blank, sent=time.time())
+        some = scripts[start : start + _AT_A_TIME]
         with experiment.changing_tickets() as tickets:
             tickets.update(pair for script in some for pair in _tickets(script, blank, ""))
         # A script that got no answer keeps its tickets, and polling finds out whether Slurm has it.
