@@ -3,9 +3,11 @@
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from sweepflow.backends.slurm import client
+from sweepflow.backends.slurm.polling import poll
 from tests.support.lab import PROBE, WAIT
 from tests.support.slurm import slurm_cluster
 from tests.support.waiting import until
@@ -189,6 +191,70 @@ def test_the_end_of_a_job_that_slurm_has_forgotten_is_read_from_its_error_log(la
     until(lambda: not slurm.call("squeue", "-h"), "the jobs to end")
     monkeypatch.setattr(client, "listed", dict)
     until(lambda: set(study.states().values()) == {"cancelled"}, study.describe)
+
+
+def test_a_job_sent_again_in_the_same_run_gets_the_mended_code(lab, slurm):
+    code = lab.folder / "code.sh"
+    code.write_text("exit 3\n")
+    subprocess.run(["git", "init", "-q"], cwd=lab.folder, check=True)
+    study = lab.study("mend", {"job": {"run": "bash code.sh"}, "queued": {"slurm": CLOSED}}, snapshot=True)
+    submit(study)
+    run_id = study.run_id
+    until(lambda: study.job("job").state == "failed" and "job" not in study.store.tickets(), study.describe)
+    code.write_text("echo mended\n")
+    submit(study, "--only", "job")
+    until(lambda: len(study.record("job").attempts) == 2 and not study.record("job").running, study.describe)
+    assert (study.job("job").state, study.run_id) == ("done", run_id)
+
+
+def test_a_job_is_sent_once_though_the_controller_is_slow_and_its_answer_is_lost(lab, slurm):
+    sbatch, asked, go = lab.root / "bin/sbatch", lab.root / "asked", lab.root / "go"
+    sbatch.parent.mkdir()
+    sbatch.write_text(
+        f"#!/bin/sh\ntouch {asked}; until [ -e {go} ]; do sleep 0.1; done\n"
+        f'{slurm.root}/bin/sbatch "$@" > /dev/null\n'
+        "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1\n"
+    )
+    sbatch.chmod(0o755)
+    study = lab.study("slow", {"job": {"matrix": {"n": [1, 2]}, "run": WAIT}})
+    sender = lab.spawn(
+        "submit", study.file, "--to", "slurm", env={"PATH": f"{sbatch.parent}:{lab.env['PATH']}"}
+    )
+    try:
+        until(asked.exists, "the call of sbatch")
+        poll(lab.home, at_once=True)
+    finally:
+        go.touch()
+    assert "timed out" in sender.communicate()[1]
+    assert "with Slurm already: 2 jobs" in submit(study)
+    study.let_end()
+    until(lambda: set(study.states().values()) == {"done"}, study.describe)
+    assert len(slurm.jobs("slow")) == 2
+
+
+def test_a_job_that_outlives_its_guard_and_allocation_is_not_sent_again_and_its_result_counts(lab, slurm):
+    study = lab.study("orphan", {"job": {"run": WAIT}})
+    submit(study)
+    job = psutil.Process(study.started("job").pid)
+    next(each for each in job.parents() if "sweepflow.backends.slurm" in each.cmdline()).kill()
+    try:
+        until(lambda: not slurm.call("squeue", "-h"), "the allocation to end")
+        assert job.is_running()
+        assert "with Slurm already: 1 job" in submit(study)
+    finally:
+        study.let_end()
+    study.reaches("job", "done")
+    study.assert_sound()
+
+
+def test_stopping_this_machines_jobs_leaves_slurms_alone(lab, slurm):
+    study = lab.study("away", {"job": {"run": WAIT}})
+    submit(study)
+    study.started("job")
+    lab.cli("down", "--stop-jobs")
+    study.let_end()
+    until(lambda: not study.status().active, study.describe)
+    assert [attempt.outcome for attempt in study.record("job").attempts] == ["done"]
 
 
 def test_the_scripts_of_a_dry_run_can_be_sent_by_hand(lab, slurm):
