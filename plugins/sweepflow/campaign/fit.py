@@ -10,13 +10,17 @@ from sweepflow.store.records import Request, Run
 from sweepflow.words import count
 
 
+def runs_here(plan: Plan, *, rehearsal: bool) -> bool:
+    """A rehearsal stays on this machine, whatever the plan's back end."""
+    return plan.backend == "local" or rehearsal
+
+
 def is_on_cluster(plan: Plan, run: Run) -> bool:
-    """A rehearsal stays on this machine."""
-    return run.cluster is not None or (plan.backend != "local" and not run.request.rehearse)
+    return run.cluster is not None or not runs_here(plan, rehearsal=bool(run.request.rehearse))
 
 
 def misfit(job: Job, plan: Plan, machine: Machine, *, rehearsal: bool = False) -> str | None:
-    if plan.backend != "local" and not rehearsal:
+    if not runs_here(plan, rehearsal=rehearsal):
         return None
     if job.nodes > 1:
         return f"runs on {job.nodes} nodes, which takes `backend: slurm` or `sweepflow submit`"
@@ -56,7 +60,7 @@ def misfits(plan: Plan, machine: Machine, *, rehearsal: bool = False) -> dict[st
 
 def _reservations(plan: Plan, machine: Machine, rehearsal: bool) -> set[str]:
     """Those that can be checked against this machine."""
-    return set(plan.reservations) if machine.gpus and (plan.backend == "local" or rehearsal) else set()
+    return set(plan.reservations) if machine.gpus and runs_here(plan, rehearsal=rehearsal) else set()
 
 
 def refuse_misfits(plan: Plan, machine: Machine, jobs: Iterable[str], request: Request) -> None:

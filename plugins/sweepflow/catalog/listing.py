@@ -48,6 +48,13 @@ def listings(home: Home) -> list[Listing]:
     return [listing for listing in found if listing]
 
 
+def listing_from(home: Home, source: Source) -> Listing | None:
+    """The shown one of that file and variant, whatever `--set`, `--arg` and `--site` it was given."""
+    shown = (each for each in listings(home) if each.shown)
+    wanted = source.path, source.variant
+    return next((each for each in shown if (each.source.path, each.source.variant) == wanted), None)
+
+
 def find_listing(home: Home, name: str) -> Listing:
     listing = None if "/" in name else listing_of(home, name)
     if listing is None:

@@ -28,7 +28,7 @@ def run(
     detach: Annotated[bool, Option("--detach", help="Return once the run has begun.")] = False,
 ) -> None:
     """Run an experiment on Airflow's scheduler, which is started if none is up."""
-    from sweepflow.campaign.fit import refuse_misfits
+    from sweepflow.campaign.fit import refuse_misfits, runs_here
     from sweepflow.campaign.opening import foresee
     from sweepflow.catalog.adoption import compile_source
     from sweepflow.cli.progress import follow
@@ -47,8 +47,8 @@ def run(
     )
     prospects = foresee(plan, experiment, request, os.environ)
     refuse_misfits(plan, machine, [job for job, each in prospects.items() if each.kind != "done"], request)
-    runs_here = plan.backend == "local" or rehearse
-    if runs_here and machine.kind == "fallback" and any(job.gpus for job in plan.jobs):
+    here = runs_here(plan, rehearsal=bool(rehearse))
+    if here and machine.kind == "fallback" and any(job.gpus for job in plan.jobs):
         remark(f"This machine has no GPU, so jobs run on {len(machine.gpus)} virtual ones.")
     if not is_active(experiment):
         request = settle_stale(prospects, request)

@@ -1,13 +1,19 @@
 """From the EXP that was typed to an experiment, its latest run, and the machine that runs it."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from sweepflow.backends.tending import tend
 from sweepflow.campaign.board import Board
 from sweepflow.catalog.adoption import compile_source, unlisted
-from sweepflow.catalog.listing import Listing, experiment_folders, find_listing, listing_of, listings
+from sweepflow.catalog.listing import (
+    Listing,
+    experiment_folders,
+    find_listing,
+    listing_from,
+    listing_of,
+)
 from sweepflow.catalog.refresh import Catalog
 from sweepflow.cli.output import remark
 from sweepflow.embedded.settings import stored_settings
@@ -56,10 +62,10 @@ class Target:
         return find_machine(settings.gpus if settings else None, self.home)
 
 
-def catch_up(experiment: Experiment, *, at_once: bool = False) -> None:
+def catch_up(experiment: Experiment) -> None:
     """With the cluster out of reach, the records still say most of it."""
     try:
-        tend(experiment, at_once=at_once)
+        tend(experiment)
     except ServiceError as error:
         remark(f"warning: the cluster's side may be out of date: {error.in_one_line()}")
 
@@ -84,12 +90,7 @@ def _listing(home: Home, typed: str, variant: str | None) -> Listing:
         return listing
     if path.is_file() or "/" in typed:
         source = Source(str(path.resolve()), variant)
-        same = [
-            each for each in listings(home) if replace(each.source, sets=(), args=(), site=None) == source
-        ]
-        return next((each for each in same if each.shown), None) or unlisted(
-            home, compile_source(home, source)
-        )
+        return listing_from(home, source) or unlisted(home, compile_source(home, source))
     if not _is_up(home):
         Catalog(home, experiment_folders()).refresh()
     return find_listing(home, name)

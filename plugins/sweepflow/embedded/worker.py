@@ -4,24 +4,21 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-import psutil
-
 from sweepflow.catalog.listing import listing_of
+from sweepflow.embedded.services import Services
 from sweepflow.embedded.settings import Settings, stored_settings
+from sweepflow.embedded.tenancy import pid_file
 from sweepflow.errors import SweepflowError, UsageError
 from sweepflow.gpus.leases import Leases
 from sweepflow.gpus.machine import WORKERS, find_machine, gpu_setting, machine_of
 from sweepflow.gpus.nodes import ANY_NODE, NODE_VARIABLE, Node, Roster, celery_queue
-from sweepflow.guard.environment import SERVICE_VARIABLE
 from sweepflow.guard.recoveries import Recoveries
 from sweepflow.guard.verdict import interrupt
-from sweepflow.processes import carrying, end
 from sweepflow.store.activity import jobs_on
 from sweepflow.store.files import try_lock
 from sweepflow.store.home import Home
@@ -38,6 +35,7 @@ class Worker:
         self._home, self._say, self._settings = home, say, _settings_of(home)
         if try_lock(home.nodes / f".{name}.lock") is None:
             raise UsageError(f"a worker called {name} is running already", "give another --name")
+        self._services, self._service = Services(home), f"worker {name}"
         self._roster = Roster(home)
         self._node = self._roster.join(_this_machine(name, patience))
         self._leaving = threading.Event()
@@ -67,7 +65,7 @@ class Worker:
         celery.terminate()
         with suppress(subprocess.TimeoutExpired):
             celery.wait(10)
-        self._end_celery()
+        self._services.end(self._service)
 
     def _beat(self) -> None:
         node, folders = self._node, jobs_on(self._home, self._node.name)
@@ -83,41 +81,18 @@ class Worker:
                 self._recoveries.start(folder, job)
 
     def _start_celery(self) -> subprocess.Popen[bytes]:
-        self._end_celery()
-        node = self._node
-        options = {
-            "--queues": f"{celery_queue(node.name)},{ANY_NODE}",
-            "--celery-hostname": f"sweepflow@{node.name}",
-            "--concurrency": len(node.gpus) + node.cpu_jobs + _SPARE_TASKS,
-            "--pid": self._home.pids / f"worker-{node.name}.pid",
-        }
-        (self._home.pids / f"worker-{node.name}.pid").unlink(missing_ok=True)
-        flags = ("--skip-serve-logs", "--without-mingle", "--without-gossip")
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "airflow", "celery", "worker", *flags]
-            + [f"{option}={value}" for option, value in options.items()],
-            env={
-                **os.environ,
-                **self._settings.exports(self._home),
-                SERVICE_VARIABLE: self._mark,
-                "SPT_NOENV": "1",
-            },
-            cwd=self._home.airflow,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
+        """First ends what an earlier worker of this name left behind. Guards do not carry its mark."""
+        self._services.end(self._service)
+        node, pid = self._node, pid_file(self._home, f"worker-{self._node.name}")
+        pid.unlink(missing_ok=True)
+        arguments = (
+            *("celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip"),
+            f"--queues={celery_queue(node.name)},{ANY_NODE}",
+            f"--celery-hostname=sweepflow@{node.name}",
+            f"--concurrency={len(node.gpus) + node.cpu_jobs + _SPARE_TASKS}",
+            f"--pid={pid}",
         )
-
-    def _end_celery(self) -> None:
-        """Also what an earlier worker of this name left behind. Guards do not carry the mark."""
-
-        def find() -> list[psutil.Process]:
-            return carrying(SERVICE_VARIABLE, self._mark, with_children=False)
-
-        end(find(), find, grace=3)
-
-    @property
-    def _mark(self) -> str:
-        return f"worker {self._node.name}:{self._home.root}"
+        return self._services.airflow(self._service, arguments, self._settings)
 
 
 def _settings_of(home: Home) -> Settings:

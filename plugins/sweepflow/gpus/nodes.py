@@ -50,7 +50,7 @@ class Roster:
         return [node for node in found if node]
 
     def present(self) -> list[Node]:
-        return [node for node in self.known() if not node.leaving and self._is_fresh(node)]
+        return [node for node in self.known() if self._is_present(node)]
 
     def node(self, name: str) -> Node | None:
         return read_record(self._file(name), Node)
@@ -78,19 +78,15 @@ class Roster:
         write_record(self._file(node.name), node, durable=False)
 
     def unavailable(self) -> dict[int, str]:
-        present = {node.name for node in self.present()}
-        return {
-            gpu.index: reason
-            for node in self.known()
-            for gpu in node.gpus
-            if (
-                reason := node.taken.get(gpu.uuid)
-                if node.name in present
-                else f"its node {node.name} is away"
-            )
-        }
+        reasons: dict[int, str] = {}
+        for node in self.known():
+            away = None if self._is_present(node) else f"its node {node.name} is away"
+            reasons |= {gpu.index: why for gpu in node.gpus if (why := away or node.taken.get(gpu.uuid))}
+        return reasons
 
-    def _is_fresh(self, node: Node) -> bool:
+    def _is_present(self, node: Node) -> bool:
+        if node.leaving:
+            return False
         try:
             return time.time() - self._file(node.name).stat().st_mtime < min(HEARTBEAT_SECONDS, node.patience)
         except FileNotFoundError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sweepflow.campaign.board import Board
 from sweepflow.catalog.adoption import compile_source, unlisted
-from sweepflow.catalog.listing import Listing, find_listing, listing_of, listings
+from sweepflow.catalog.listing import Listing, find_listing, listing_from, listing_of
 from sweepflow.gpus.machine import USUAL_COUNT, virtual_machine
 from sweepflow.plan import Plan, Source
 from sweepflow.results.boards import board_of
@@ -95,8 +95,7 @@ def _source(home: Home, typed: str, variant: str | None) -> Source:
     if "/" not in typed and (listing_of(home, name) or not path.is_file()):
         return find_listing(home, name).source
     plain = Source(str(path.resolve()), variant)
-    sources = (each.source for each in listings(home) if each.shown)
-    return next((each for each in sources if (each.path, each.variant) == (plain.path, variant)), plain)
+    return listing.source if (listing := listing_from(home, plain)) else plain
 
 
 def _identity(result: Result) -> dict[str, Any]:

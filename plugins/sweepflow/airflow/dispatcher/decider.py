@@ -78,8 +78,10 @@ class Decider:
             self._publish(Grants(granted, staged))
             for board in boards:
                 self._keeper.look_after(board)
+            reachable = {"", *(node.name for node in Roster(self._home).present())} if boards else set()
             return {
-                (b.campaign.plan.name, b.facts.run.id): self._decision(b, granted, staged) for b in boards
+                (b.campaign.plan.name, b.facts.run.id): self._decision(b, granted, staged, reachable)
+                for b in boards
             }
 
     def await_change(self, seconds: float) -> bool:
@@ -149,9 +151,10 @@ class Decider:
             self._desk.save_grants(grants)
             self._grants = grants
 
-    def _decision(self, board: Board, granted: Mapping[str, Grant], staged: tuple[str, ...]) -> Decision:
+    def _decision(
+        self, board: Board, granted: Mapping[str, Grant], staged: tuple[str, ...], reachable: set[str]
+    ) -> Decision:
         prefix = key_of(board.campaign.plan.name, "")
-        reachable = {"", *(node.name for node in Roster(self._home).present())}
         placed = {
             job: Grant(attempt.gpus, attempt.token, attempt.node)
             for job, attempt in board.running.items()
