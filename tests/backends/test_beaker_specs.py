@@ -11,7 +11,7 @@ from tests.backends.beaker_support import cli_fixture, needs_beaker  # noqa: F40
 from tests.importers.support import file_with, imported
 from tests.results.support import finish
 from tests.spec.support import entry, plan_of, refused
-from tests.training.support import sample
+from tests.support.samples import sample
 
 needs_beaker()
 pytestmark = pytest.mark.filterwarnings("ignore:The 'preemptible' field")
@@ -84,6 +84,30 @@ def test_a_site_gives_some_variables_only_to_jobs_on_several_nodes(lab, render):
     assert found == [("1", None), ("1", "ib0")]
 
 
+def imported_task(lab, render, file, **how):
+    """Also the options of its launcher, and the batch that its script makes on each GPU."""
+    text = imported("open-instruct", file, **how).text
+    (task,) = render(file_with(lab.folder / "sft.yaml", text))["train"].tasks
+    line = next(line for line in task.arguments[0].splitlines() if "accelerate launch" in line)
+    launch, script = (commandline.options(shlex.split(part)) for part in line.split("finetune.py"))
+    return task, launch, script["per_device_train_batch_size"] * script["gradient_accumulation_steps"]
+
+
+@pytest.mark.parametrize(("nodes", "processes", "batch_a_gpu"), [(1, 2, 24), (4, 8, 6)])
+def test_an_imported_spec_keeps_its_batch_on_more_nodes(lab, render, nodes, processes, batch_a_gpu):
+    text = """
+        tasks:
+          - image: {beaker: lab/base}
+            command: [bash, -c]
+            arguments: ['accelerate launch --num_processes 2 finetune.py
+              --per_device_train_batch_size 3 --gradient_accumulation_steps 8']
+            resources: {gpuCount: 2}
+    """
+    task, launch, batch = imported_task(lab, render, file_with(lab.root / "spec.yaml", text), nodes=nodes)
+    assert (launch["num_machines"], launch["num_processes"], batch) == (nodes, processes, batch_a_gpu)
+    assert (task.resources.gpu_count, task.replicas or 1) == (2, nodes)
+
+
 @pytest.mark.parametrize("nodes", [1, 4])
 @pytest.mark.parametrize(
     ("names", "gpus", "batch"),
@@ -95,14 +119,9 @@ def test_a_site_gives_some_variables_only_to_jobs_on_several_nodes(lab, render):
 )
 def test_open_instruct_has_the_right_processes_and_batch(lab, render, names, gpus, batch, nodes):
     file, *configs = (sample(f"open-instruct/{name}.yaml") for name in names)
-    text = imported("open-instruct", file, configs=tuple(configs), gpus=gpus, nodes=nodes).text
-    (task,) = render(file_with(lab.folder / "sft.yaml", text))["train"].tasks
-    line = next(line for line in task.arguments[0].splitlines() if "accelerate launch" in line)
-    launch, script = (commandline.options(shlex.split(part)) for part in line.split("finetune.py"))
+    task, launch, on_each = imported_task(lab, render, file, configs=tuple(configs), gpus=gpus, nodes=nodes)
     assert (launch["num_machines"], launch["num_processes"]) == (nodes, nodes * gpus)
-    assert (
-        script["per_device_train_batch_size"] * script["gradient_accumulation_steps"] * nodes * gpus == batch
-    )
+    assert on_each * nodes * gpus == batch
     assert (task.resources.gpu_count, task.replicas or 1, task.result.path) == (gpus, nodes, "/output")
     assert {bool(task.leader_selection), task.host_networking, bool(task.propagate_failure)} == {nodes > 1}
 

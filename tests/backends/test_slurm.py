@@ -1,18 +1,19 @@
 """Both ways of using Slurm, on a real one."""
 
 import subprocess
-from pathlib import Path
+from collections import Counter
 
 import psutil
 import pytest
 
 from sweepflow.backends.slurm import client
 from sweepflow.backends.slurm.polling import poll
+from tests.importers.support import file_with
 from tests.support.lab import PROBE, WAIT
+from tests.support.samples import sample
 from tests.support.slurm import slurm_cluster
 from tests.support.waiting import until
 
-FOB = Path(__file__).resolve().parents[3] / "shared/samples/fob/5_slurm.yaml"
 CLOSED = {"partition": "closed"}
 
 
@@ -266,14 +267,26 @@ def test_the_scripts_of_a_dry_run_can_be_sent_by_hand(lab, slurm):
     assert study.started("b").time > max(study.ended(job).time for job in ("a-1", "a-2"))
 
 
-@pytest.mark.skipif(not FOB.exists(), reason="FOB's own example is not here")
-def test_fobs_slurm_example_becomes_one_array(lab, slurm):
+def arrays_of_fob(lab, slurm, file):
+    """How many jobs each array has."""
     study, site = lab.study("fob"), lab.root / "site.yaml"
-    study.file.write_text(lab.spawn("import", FOB, "--from", "fob").communicate()[0])
+    study.file.write_text(lab.spawn("import", file, "--from", "fob").communicate()[0])
     site.write_text("slurm: {partition: closed}\n")
     submit(study, "--site", site)
-    arrays = [array for (array,) in slurm.jobs(next(lab.home.runs.iterdir()).name, "%F")]
-    assert (len(arrays), len(set(arrays))) == (180, 1)
+    return list(Counter(array for (array,) in slurm.jobs(next(lab.home.runs.iterdir()).name, "%F")).values())
+
+
+def test_fobs_slurm_example_becomes_one_array(lab, slurm):
+    assert arrays_of_fob(lab, slurm, sample("fob/5_slurm.yaml")) == [180]
+
+
+def test_an_imported_sweep_has_an_array_for_each_number_of_gpus(lab, slurm):
+    text = """
+        task: mnist
+        optimizer: [{name: sgd, lr: [0.1, 0.3]}, lion]
+        engine: {seed: [1, 2], devices: [1, 2], plot: false, run_scheduler: slurm_array}
+    """
+    assert arrays_of_fob(lab, slurm, file_with(lab.root / "widths.yaml", text)) == [6, 6]
 
 
 @pytest.mark.airflow

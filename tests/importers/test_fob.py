@@ -5,7 +5,7 @@ import pytest
 
 from tests.importers.support import file_with, imported, refusal
 from tests.spec.test_config import written
-from tests.training.support import sample
+from tests.support.samples import sample
 
 WIDE = ("classification", "segmentation", "translation")
 NARROW = ("classification_small", "graph", "graph_tiny", "mnist", "tabular")

@@ -5,7 +5,7 @@ import pytest
 from sweepflow.spec import commandline
 from tests.importers.support import file_with, imported, refusal
 from tests.spec.support import plan_of
-from tests.training.support import sample
+from tests.support.samples import sample
 
 SPEC = """
     tasks:

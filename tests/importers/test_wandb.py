@@ -5,7 +5,7 @@ import pytest
 from tests.importers.support import file_with, imported, own_command, refusal
 from tests.spec.support import argv
 from tests.spec.test_config import written
-from tests.training.support import sample
+from tests.support.samples import sample
 
 FIXED = (
     "parameters: {lr: {values: [1e-3]}, fast: {value: no}, dims: {value: [1, 2]}, s: {value: 'a; ${{ b }}'}}"

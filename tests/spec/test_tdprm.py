@@ -11,6 +11,7 @@ from sweepflow.plan import Plan, Source
 from sweepflow.spec import load
 from tests.spec.support import ROOT
 from tests.spec.tdprm_oracle import ARMS, CELLS, DOMAINS, Row, campaign
+from tests.support.samples import sample
 
 V2_ARMS = ["grpo_v2", "s_gae_v2", "vp_gae_v2", "j_gae_v2", "s_gae_nogate_v2", "prm800k_v2", "versaprm_nogate"]
 V2 = {
@@ -57,10 +58,7 @@ def compare(plan: Plan, expected: dict[str, Row]) -> None:
     ],
 )
 def test_it_matches_the_owners_plans(name: str, options: dict[str, Any]) -> None:
-    path = ROOT.parent / "shared/tdprm" / f"{name}.json"
-    if not path.exists():
-        pytest.skip("the owners' plans are not on this machine")
-    expected, plan = json.loads(path.read_text()), tdprm(**options)
+    expected, plan = json.loads(sample(f"{name}.json", "tdprm").read_text()), tdprm(**options)
     rows = {
         j["id"]: Row(j["gpus"], j["priority"], j["est_hours"], set(map(unprefixed, j["deps"])))
         for j in expected["jobs"]

@@ -12,7 +12,7 @@ from sweepflow.training import (
     newest_checkpoint,
     split_batch,
 )
-from tests.training.support import sample
+from tests.support.samples import sample
 
 
 @pytest.mark.parametrize(
