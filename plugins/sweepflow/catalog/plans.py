@@ -121,11 +121,9 @@ def compile_plan(
 
 
 def read_text(path: Path) -> str:
-    """Of a file that is too large, only as much as shows that it is."""
     from sweepflow.spec import limits
 
-    with path.open("rb") as file:
-        return file.read(limits.SIZE.value + 1).decode("latin-1")
+    return limits.read_capped(path).decode("latin-1")
 
 
 def releasers_of(plan: Plan) -> dict[str, tuple[str, ...]]:

@@ -240,6 +240,8 @@ def _check_same(settings: Settings, port: int | None, host: str | None) -> None:
         raise UsageError(f"Airflow is already up on {settings.host}", fix)
     if port and port != settings.port:
         raise UsageError(f"Airflow is already up on port {settings.port}", fix)
+    if not os.environ.get("SWEEPFLOW_GPUS"):
+        return
     ours, theirs = find_machine(), find_machine(settings.gpus)
-    if os.environ.get("SWEEPFLOW_GPUS") and (ours.gpus, ours.kind) != (theirs.gpus, theirs.kind):
+    if (ours.gpus, ours.kind) != (theirs.gpus, theirs.kind):
         raise UsageError(f"Airflow is up with SWEEPFLOW_GPUS={settings.gpus}, not {gpu_setting()}", fix)

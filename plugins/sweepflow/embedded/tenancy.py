@@ -26,7 +26,7 @@ def tenant_of(home: Home) -> Tenant:
 
 
 def has_dispatcher(home: Home) -> bool:
-    return is_locked(home.queue / "dispatcher.lock")
+    return is_locked(home.dispatcher_lock)
 
 
 def pid_file(home: Home, name: str) -> Path:

@@ -26,10 +26,8 @@ def read_text(path: Path, file: str, read: Read, asked_at: Place) -> str:
 
 
 def _within_limit(path: Path, file: str) -> bytes:
-    """A pipe or a device has no size to go by, so the reading itself stops too."""
     limits.SIZE.check(path.stat().st_size, "the file has", Place(file, None))
-    with path.open("rb") as stream:
-        return stream.read(limits.SIZE.value + 1)
+    return limits.read_capped(path)
 
 
 class Reader:

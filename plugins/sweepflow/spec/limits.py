@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from sweepflow.spec.problems import Mistake, TooLarge
@@ -51,6 +52,12 @@ def foreseen(items: Sequence[T], measure: Callable[[T], int]) -> int:
     if len(items) < _WORTH_SAMPLING:
         return 0
     return len(items) * min(map(measure, random.Random(0).sample(items, _SAMPLES)))
+
+
+def read_capped(path: Path) -> bytes:
+    """Of a file that is too large, or a pipe that has no end, only as much as shows that it is."""
+    with path.open("rb") as file:
+        return file.read(SIZE.value + 1)
 
 
 SIZE = Limit("SWEEPFLOW_MAX_BYTES", 10_000_000, "bytes")

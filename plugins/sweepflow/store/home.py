@@ -35,6 +35,10 @@ class Home:
         return self.root / "queue"
 
     @property
+    def dispatcher_lock(self) -> Path:
+        return self.queue / "dispatcher.lock"
+
+    @property
     def leases(self) -> Path:
         """Of virtual GPUs. Real ones are leased machine-wide."""
         return self.root / "leases"

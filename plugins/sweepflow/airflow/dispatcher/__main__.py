@@ -24,7 +24,7 @@ _RESTART_PAUSE = 0.5
 def main(scheduler: int) -> None:
     home = Home.current()
     threading.Thread(target=_die_with, args=(scheduler,), daemon=True).start()
-    with locked(home.queue / "dispatcher.lock"):
+    with locked(home.dispatcher_lock):
         pulse = Pulse(admits=dispatcher_is_on())
         while True:
             # Forked, so that a restart need not import Airflow again.
