@@ -38,6 +38,32 @@ def test_the_setting_moves_the_limit(monkeypatch: pytest.MonkeyPatch) -> None:
     refused(entry(""), "SWEEPFLOW_MAX_JOBS is 'many'")
 
 
+@pytest.mark.parametrize(
+    ("path", "opening", "item"),
+    [
+        ("/p/e.yaml", "jobs:\n  a: {run: x, matrix: {n: [", "{}, "),
+        ("/p/e.yaml", "name: e\njobs: {", "a{}: 1, "),
+        ("/p/plan.json", '{"name": "p",\n"jobs": [', "{{}}, "),
+    ],
+    ids=["axis", "entries", "flat plan"],
+)
+def test_a_huge_list_is_refused_before_its_end_is_read(path: str, opening: str, item: str) -> None:
+    never_closed = opening + "".join(map(item.format, range(100_100)))
+    refused(never_closed, "at least 100,001 items", "SWEEPFLOW_MAX_JOBS", line=2, path=path)
+
+
+def test_the_limit_on_jobs_can_allow_longer_lists_and_never_shortens_them(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    text = entry("run: x ${{ params.shards | length }}", "params: {shards: [1, 2, 3]}")
+    form = {"shards": [0] * 100_001}
+    refused(text, "100,001 items", "SWEEPFLOW_MAX_JOBS", form=form)
+    monkeypatch.setenv("SWEEPFLOW_MAX_JOBS", "100001")
+    assert plan_of(text, form=form).jobs[0].command == "x 100001"
+    monkeypatch.setenv("SWEEPFLOW_MAX_JOBS", "1")
+    assert plan_of(text).jobs[0].command == "x 3"
+
+
 def test_a_plans_dependencies_and_text_are_bounded(monkeypatch: pytest.MonkeyPatch) -> None:
     text = "jobs: {a: {run: xxxx, matrix: {m: [1, 2, 3]}}, b: {run: x, matrix: {n: [1, 2, 3]}, needs: a}}"
     assert len(plan_of(text).jobs) == 6

@@ -57,17 +57,26 @@ def _object_lines(text: str, file: str) -> list[list[int]]:
     """Each object's first line and the lines of its keys, in the order in which `json` finishes them."""
     finished: list[list[int]] = []
     unfinished: list[list[int]] = []
-    line, counted, deepest = 1, 0, limits.DEPTH.value
+    # How many objects and lists have begun in the text itself, and in each of the unfinished.
+    inside = [0]
+    line, counted, deepest, longest = 1, 0, limits.DEPTH.value, limits.ITEMS.value
     for token in _TOKEN.finditer(text):
         line += text.count("\n", counted, token.start())
         counted = token.start()
         if token[1] and unfinished:
             unfinished[-1].append(line)
         elif token[0] in ("{", "["):
+            inside[-1] += 1
+            if inside[-1] > longest and unfinished:
+                raise limits.ITEMS.exceeded(
+                    inside[-1], "the list or object has at least", Place(file, unfinished[-1][0])
+                )
+            inside.append(0)
             unfinished.append([line])
             if len(unfinished) > deepest:
                 raise limits.DEPTH.exceeded(len(unfinished), "the nesting reaches", Place(file, line))
         elif token[0] in ("}", "]") and unfinished:
+            inside.pop()
             lines = unfinished.pop()
             if token[0] == "}":
                 finished.append(lines)

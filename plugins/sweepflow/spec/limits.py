@@ -23,6 +23,8 @@ class Limit:
     setting: str
     default: int
     unit: str
+    # The setting can raise the limit from here, but not lower it.
+    least: int = 0
 
     @property
     def value(self) -> int:
@@ -32,16 +34,16 @@ class Limit:
         if not typed.isdecimal() or len(typed) > 18:
             message = f"{self.setting} is '{typed}', which is not a whole number"
             raise Mistake(message, f"set it to a number of {self.unit}, or unset it")
-        return int(typed)
+        return max(int(typed), self.least)
 
     def check(self, amount: int, what: str, place: Place | None = None) -> None:
         if amount > self.value:
             raise self.exceeded(amount, what, place)
 
     def exceeded(self, amount: int, what: str, place: Place | None = None) -> TooLarge:
-        figure = f"{amount:,}" if amount < 10**18 else "over 10^18"
+        said = f"{what} {amount:,}" if amount < 10**18 else f"{what.removesuffix(' at least')} over 10^18"
         return TooLarge(
-            f"{what} {figure} {self.unit}; the limit is {self.value:,}",
+            f"{said} {self.unit}; the limit is {self.value:,}",
             f"make it smaller, or raise the limit with {self.setting}",
             place,
         )
@@ -63,6 +65,8 @@ def read_capped(path: Path) -> bytes:
 SIZE = Limit("SWEEPFLOW_MAX_BYTES", 10_000_000, "bytes")
 DEPTH = Limit("SWEEPFLOW_MAX_DEPTH", 64, "levels")
 JOBS = Limit("SWEEPFLOW_MAX_JOBS", 100_000, "jobs")
+# Of one list or mapping as it is written, so that a huge axis or list of jobs is not read to its end.
+ITEMS = Limit(JOBS.setting, JOBS.default, "items", least=JOBS.default)
 LINKS = Limit("SWEEPFLOW_MAX_DEPENDENCIES", 2_000_000, "dependencies")
 STEPS = Limit("SWEEPFLOW_MAX_STEPS", 2_000_000, "steps")
 PLAN_SIZE = Limit("SWEEPFLOW_MAX_PLAN_BYTES", 200_000_000, "bytes")

@@ -96,6 +96,7 @@ def _form_size(value: Any, depth: int) -> int:
     if not isinstance(value, list | dict):
         return limits.VALUE_WEIGHT
     limits.DEPTH.check(depth, "the nesting reaches")
+    limits.ITEMS.check(len(value), "the list or object has")
     items = [*value, *value.values()] if isinstance(value, dict) else value
     return limits.VALUE_WEIGHT + sum(_form_size(item, depth + 1) for item in items)
 

@@ -72,6 +72,7 @@ class _Builder:
         self._previous: Any = None
         self._place = Place(file, 1)
         self._deepest = limits.DEPTH.value
+        self._longest = limits.ITEMS.value
 
     def take(self, event: Any) -> None:
         place = self._place
@@ -187,6 +188,9 @@ class _Builder:
             else:
                 put_once(parent.value, parent.key, value, parent.key_place or place, self._problems)
             parent.key = _NO_KEY
+        if len(parent.value) > self._longest:
+            kind = "list" if isinstance(parent.value, Seq) else "mapping"
+            raise limits.ITEMS.exceeded(len(parent.value), f"the {kind} has at least", parent.value.place)
 
 
 def _doubled_braces(place: Place) -> Mistake:
