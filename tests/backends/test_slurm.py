@@ -269,7 +269,7 @@ def test_the_scripts_of_a_dry_run_can_be_sent_by_hand(lab, slurm):
 
 def arrays_of_fob(lab, slurm, file):
     """How many jobs each array has."""
-    study, site = lab.study("fob"), lab.root / "site.yaml"
+    study, site = lab.study(file.stem), lab.root / "site.yaml"
     study.file.write_text(lab.spawn("import", file, "--from", "fob").communicate()[0])
     site.write_text("slurm: {partition: closed}\n")
     submit(study, "--site", site)
