@@ -8,6 +8,7 @@ from sweepflow.campaign import actions
 from sweepflow.gpus.leases import Leases
 from sweepflow.gpus.machine import find_machine
 from sweepflow.processes import is_alive
+from sweepflow.store.files import locked
 from tests.support.lab import WAIT, guard_of
 from tests.support.waiting import until
 
@@ -23,6 +24,12 @@ def daemon_of(bench, job):
 
 def busy_gpus(bench):
     return Leases(bench.lab.home, find_machine()).unavailable(range(4))
+
+
+def test_one_who_looks_at_a_lease_is_not_taken_for_a_job(bench):
+    assert busy_gpus(bench) == {}
+    with locked(next(bench.lab.home.leases.glob("*.lease")), shared=True):
+        assert busy_gpus(bench) == {}
 
 
 def orphaned(bench, name):

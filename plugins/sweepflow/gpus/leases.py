@@ -51,7 +51,7 @@ class Leases:
         for gpu in (by_index[index] for index in candidates if index in by_index):
             if len(held) == count:
                 break
-            outcome = self._lock(gpu)
+            outcome = self._lock(gpu, fcntl.LOCK_EX)
             if isinstance(outcome, int):
                 held[gpu] = outcome
             else:
@@ -73,7 +73,8 @@ class Leases:
         if self.machine.kind == "workers":
             return {index: why for index, why in Roster(self.home).unavailable().items() if index in wanted}
         for gpu in (gpu for gpu in self.machine.gpus if gpu.index in wanted):
-            outcome = self._lock(gpu)
+            # Shared, so that two who only look do not take each other for a job.
+            outcome = self._lock(gpu, fcntl.LOCK_SH)
             if isinstance(outcome, int):
                 os.close(outcome)
             else:
@@ -86,10 +87,10 @@ class Leases:
         for gpu in gpus:
             self._suspicion(gpu).touch()
 
-    def _lock(self, gpu: Gpu) -> int | str:
+    def _lock(self, gpu: Gpu, kind: int) -> int | str:
         descriptor = _open_shared(self._folder() / f"{gpu.uuid}.lease")
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
             refusal = self._objection(gpu, descriptor)
         except BlockingIOError:
             refusal = f"leased to {_note(descriptor).get('holder', 'another job')}"
