@@ -10,7 +10,7 @@ import pytest
 
 import sweepflow
 from sweepflow.errors import UsageError
-from sweepflow.results.report import formats
+from sweepflow.results.report import cells, formats
 from sweepflow.results.report.page import as_html
 from tests.results.support import GRID, finish, report, score
 from tests.support.lab import WAIT
@@ -65,6 +65,37 @@ def test_missing_failed_and_stale_runs_are_named_and_never_averaged_in(lab, swee
     assert "stale (its definition has changed): train-0.1-2" in printed
     assert "metrics.json: line 1 is not whole JSON" in printed
     assert "(it wrote no metrics.json): train-0.01-2" in printed
+
+
+def test_scores_of_stale_models_are_never_averaged_with_newer_ones(bench):
+    def study(epochs):
+        seeds, write = {"matrix": {"seed": [1, 2]}}, "> $SWEEPFLOW_JOB_DIR/"
+        return {
+            "train": seeds | {"run": f"echo {epochs} {write}model", "outputs": ["model"]},
+            "pack": seeds | {"needs": "train", "run": "true"},
+            "score": seeds | {"needs": "pack", "run": f"""echo '{{"f1": 1}}' {write}metrics.json"""},
+        }
+
+    def run(*seeds):
+        jobs = [f"{entry}-{seed}" for seed in seeds for entry in ("train", "pack", "score")]
+        assert {bench.try_once(job).kind for job in jobs} == {"success"}
+
+    def counted():
+        made = report(bench.study)
+        return made.tables[0].rows[0].metrics["f1"].n, cells.footnotes(made)
+
+    bench.open(study(epochs=20))
+    run(1, 2)
+    (bench.folder("train-1").path / "model").unlink()
+    assert counted() == (2, [])
+
+    bench.open(study(epochs=10)).close()
+    assert counted() == (2, ["Every result of score is out of date: it comes from a stale job of train."])
+    run(1)
+    assert counted() == (1, ["Left out, stale (it comes from a stale job of train): score-2"])
+    # While a redo has no result, the one that was used lies aside.
+    bench.folder("train-2").save(bench.folder("train-2").start_afresh())
+    assert counted()[0] == 1
 
 
 def test_a_running_job_gives_a_curve_and_no_result(bench):

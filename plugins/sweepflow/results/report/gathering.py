@@ -1,12 +1,14 @@
 """Each job's metrics, or the reason why they do not count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sweepflow.campaign.board import Board
 from sweepflow.plan import Job
 from sweepflow.results.metrics import Readings, Unreadable, metrics_files, read_metrics
+from sweepflow.results.report.lineage import stale_sources
 from sweepflow.results.report.model import Result
 from sweepflow.results.status import JobStatus, job_statuses
 
@@ -21,12 +23,29 @@ def gather(board: Board) -> dict[str, list[Result]]:
         if files or _promises_metrics(job):
             measured.add(entry)
     measured = measured or {entry for entry, results in entries.items() if results[0].job.axes}
-    return {entry: results if entry in measured else _failed(results) for entry, results in entries.items()}
+    sources = stale_sources(board)
+    return {
+        entry: _unmixed(results, sources) if entry in measured else _failed(results)
+        for entry, results in entries.items()
+    }
 
 
 def entry_of(job: Job) -> str:
     """A flat plan has no entries, so there jobs with the same axes make one."""
     return " × ".join(job.labels) if job.labels and job.name == job.id else job.name
+
+
+def _unmixed(results: list[Result], sources: Mapping[str, Job]) -> list[Result]:
+    """What was made from stale results counts only until its entry has something newer."""
+    has_newer = any(each.kind == "done" and each.job.id not in sources for each in results)
+
+    def marked(result: Result) -> Result:
+        if result.kind != "done" or not (source := sources.get(result.job.id)):
+            return result
+        reason = f"it comes from a stale job of {entry_of(source)}"
+        return Result(result.job, "stale", "stale", reason) if has_newer else replace(result, reason=reason)
+
+    return list(map(marked, results))
 
 
 def _failed(results: Iterable[Result]) -> list[Result]:

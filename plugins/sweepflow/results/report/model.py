@@ -20,7 +20,7 @@ class Choice:
 @dataclass(frozen=True, slots=True)
 class Result:
     job: Job
-    # `done` counts. Any other does not, and `reason` says why.
+    # `done` counts, and `reason` is then a caveat. Any other does not, and `reason` says why.
     kind: Literal["done", "missing", "failed", "stale"]
     state: str
     reason: str = ""

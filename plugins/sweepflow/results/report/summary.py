@@ -106,5 +106,7 @@ def _notes(table: Table) -> Iterator[str]:
     warned = [each for row in table.rows for each in row.results if each.readings.warnings]
     if warned:
         yield f"In the metrics of {some([each.job.id for each in warned])}: {warned[0].readings.warnings[0]}."
+    if old := [each for row in table.rows for each in row.results if each.kind == "done" and each.reason]:
+        yield f"Every result of {table.name} is out of date: {old[0].reason}."
     if table.metrics and not table.goals and len(table.rows) > 1:
         yield f"To mark the best row of {table.name}, give a goal: --metric {table.metrics[0]}:max"
