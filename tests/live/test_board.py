@@ -122,6 +122,17 @@ def test_the_board_shows_a_live_run_inside_airflow(browser, airflow, study):
         expect(board.locator("h1")).to_have_text("board")
 
 
+def test_cpu_jobs_that_run_at_once_are_drawn_side_by_side(page):
+    bars = [("a", "running", 0, 5), ("b", "done", 1, 4), ("c", "forecast", 5, 7), ("a", "forecast", 5, 9)]
+    timeline = [dict(zip(("job", "kind", "start", "end"), bar, strict=True), gpus=[]) for bar in bars]
+    draw = """async (timeline) => {
+        const { gpus } = await import(new URL("gpus.js", document.querySelector("script[src]").src));
+        const lanes = gpus({ timeline, gpus: [], jobs: [], now: 5 }).querySelectorAll(".lane");
+        return [...lanes].map((lane) => [...lane.children].map((bar) => bar.title[0]).join(""));
+    }"""
+    assert page.evaluate(draw, timeline) == ["aa", "bc"]
+
+
 def test_without_a_login_every_route_refuses(airflow, study):
     paths = ["/sweepflow/", "/sweepflow/assets/main.js", "/sweepflow/api/experiments"]
     paths += [f"{API}/{rest}" for rest in ("board", "jobs/long", "results", "report.csv")]

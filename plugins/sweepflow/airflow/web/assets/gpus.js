@@ -7,21 +7,24 @@ const TICKS = [5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10800, 21600, 432
 // Neighbours of one kind that are narrower than this share of the timeline are drawn as one bar.
 const SLIVER = 0.004;
 const [LETTER_PX, BESIDE_LANES_PX] = [5.7, 500];
+const MOST_CPU_LANES = 4;
+// The last share of the timeline has no room for a tick's label.
+const MARGIN = 0.06;
 const LOOKS = { done: "done", running: "running", forecast: "forecast", failed: "failed" };
 
 export function gpus(board) {
   const scale = scaleOf(board);
   const onCpu = board.timeline.filter((bar) => !bar.gpus.length);
-  const words = wordsOf(board);
+  const [words, cpuLanes] = [wordsOf(board), sideBySide(onCpu)];
   const lane = (bars) =>
     h("div.lane", null, scale && merged(bars, scale).map((bar) => stretch(bar, board, scale, words)));
   return h("div.devices", null,
     h("div.title", null, h("h2", null, "GPUs"), h("span.muted", null, inUse(board))),
     h("div.axis", null, scale && ticks(scale)),
     board.gpus.map((gpu) => [device(gpu, board), lane(board.timeline.filter((bar) => bar.gpus.includes(gpu.index)))]),
-    onCpu.length > 0 && [cpu(onCpu), lane(onCpu)],
+    cpuLanes.map((bars, index) => [index ? h("div") : cpu(onCpu), lane(bars)]),
     h("div"),
-    h("div.marks", { style: `--lanes: ${board.gpus.length + (onCpu.length > 0)}` },
+    h("div.marks", { style: `--lanes: ${board.gpus.length + cpuLanes.length}` },
       scale ? marks(board, scale) : h("span.muted", null, "The timeline begins with a run.")));
 }
 
@@ -46,6 +49,19 @@ function device(gpu, board) {
 function cpu(bars) {
   const running = bars.filter((bar) => bar.kind === "running").length;
   return h("div.device", null, h("b.index", null, "CPU"), h("span.muted", null, running ? count(running, "job") : "idle"));
+}
+
+/** Lanes for bars that have no GPU to tell them apart. A running job keeps its lane for its forecast. */
+function sideBySide(bars) {
+  const lanes = [];
+  for (const bar of bars.toSorted((a, b) => a.start - b.start)) {
+    const after = (fits) => lanes.find((lane) => fits(lane.at(-1)));
+    const lane = after((last) => last.kind === "running" && last.job === bar.job) ??
+      after((last) => last.kind !== "running" && last.end <= bar.start) ?? lanes[MOST_CPU_LANES - 1];
+    if (lane) lane.push(bar);
+    else lanes.push([bar]);
+  }
+  return lanes;
 }
 
 const isOurs = (use, board) => use.experiment === board.experiment;
@@ -105,8 +121,8 @@ function wordsOf(board) {
 function ticks(scale) {
   const step = TICKS.find((each) => scale.length / each <= 8) ?? scale.length / 8;
   const zone = new Date(scale.start * 1000).getTimezoneOffset() * 60;
-  const found = [];
-  for (let at = Math.ceil((scale.start - zone) / step) * step + zone; at < scale.start + scale.length; at += step) {
+  const [found, end] = [[], scale.start + scale.length * (1 - MARGIN)];
+  for (let at = Math.ceil((scale.start - zone) / step) * step + zone; at < end; at += step) {
     const time = timeOfDay(at, step < 60);
     found.push(h("span", { style: `left: ${scale.at(at)}` }, step >= 86400 || time === "00:00" ? day(at) : time));
   }
