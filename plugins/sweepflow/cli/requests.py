@@ -14,6 +14,8 @@ from sweepflow.errors import UsageError
 from sweepflow.store.records import Request
 from sweepflow.words import count, span
 
+_MOST_NAMED = 8
+
 
 def request_of(only: list[str] | None, *, rerun_stale: bool, keep_stale: bool) -> Request:
     if rerun_stale and keep_stale:
@@ -31,8 +33,10 @@ def settle_stale(prospects: Mapping[str, Prospect], request: Request) -> Request
     if not stale:
         return request
     summary = f"{count(len(stale), 'stale job')}, which took {span(cost)} in all"
-    for job, each in list(stale.items())[:8]:
+    for job, each in list(stale.items())[:_MOST_NAMED]:
         remark(f"{job} is stale: {each.reason}")
+    if len(stale) > _MOST_NAMED:
+        remark(f"and {len(stale) - _MOST_NAMED} more, which `plan --diff` lists")
     if request.stale == "auto" and cost >= CHEAP_SECONDS:
         if not sys.stdin.isatty():
             raise UsageError(

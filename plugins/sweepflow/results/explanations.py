@@ -27,7 +27,8 @@ def state_and_reason(job: Job, folder: Path, board: Board, outlook: Outlook, act
         real = not board.facts.experiment.rehearsal
         if real and (stale := why_stale(job, last, folder, board.facts.result, board.facts.env)):
             return "stale", stale
-        return "done", "accepted by hand" if last.outcome == "accepted" else f"took {span(record.seconds)}"
+        took = f"took {span(record.seconds)}" + f" in {last.number} attempts" * (last.number > 1)
+        return "done", "accepted by hand" if last.outcome == "accepted" else took
     if standing.state == "failed" and job.allow_failure:
         return "failed", f"{standing.reason} (allowed)"
     if last and outside and last.outcome == "failed" and standing.state in ("waiting", "skipped"):
