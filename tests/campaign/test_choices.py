@@ -69,6 +69,16 @@ def test_a_job_that_a_reservation_waits_for_must_fit_beside_it(lab):
     assert "only 3 of 4 lie outside the reservation r" in found["wide"]
 
 
+def test_a_retry_takes_a_stale_job_whose_redo_was_cancelled(bench):
+    bench.open({"old": {"run": "true"}, "same": {"run": "true"}})
+    assert [bench.try_once(job).kind for job in ("old", "same")] == ["success", "success"]
+    bench.open({"old": {"run": "true; true"}, "same": {"run": "true"}})
+    assert "Cancelled 1 job: old" in bench.lab.cli("cancel", "bench")
+    bench.close()
+    board = Target.named("bench", None).board()
+    assert [job.id for job in Intervention.of("retry", board, board.campaign.jobs).jobs] == ["old"]
+
+
 def test_a_retry_says_which_jobs_it_frees_from_a_streaks_hold(bench):
     bench.open({"job": {"matrix": {"n": [1, 2, 3]}, "run": "false"}}, failure_streak=2)
     assert [bench.try_once(job).kind for job in ("job-1", "job-2")] == ["fail", "fail"]

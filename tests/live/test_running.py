@@ -96,6 +96,36 @@ def test_a_failure_blocks_only_what_needs_it_and_retry_unblocks_that(airflow):
     assert study.starts() == {"broken": 3, "fine": 1, "needy": 1, "both": 1, "summary": 2}
 
 
+def test_a_clear_that_meets_the_end_of_its_run_is_not_lost(airflow):
+    study = airflow.study("photo", {"job": {"run": f"echo $MARK; {WAIT}"}})
+    study.make_fail("job")
+    study.start(env={"MARK": "from the shell"})
+    study.started("job")
+    # What the two leave behind when the scheduler ends the run on what it read just before the clear.
+    (dispatcher := airflow.service("dispatcher")).suspend()
+    try:
+        study.let_end()
+        until(lambda: airflow.api.run_state("photo", study.run_id) == "failed")
+        study.make_fail("job", False)
+        clear = {"dry_run": False, "dag_run_id": study.run_id, "reset_dag_runs": False}
+        airflow.api.call("POST", "dags/photo/clearTaskInstances", clear)
+    finally:
+        dispatcher.resume()
+    assert study.finish() == "success"
+    assert airflow.cli("logs", "photo", "job").startswith("from the shell")
+
+
+def test_after_a_run_a_clear_keeps_its_python_and_a_retry_brings_its_own_shell(airflow):
+    study = airflow.study("pythons", {"job": {"run": "echo ${VIRTUAL_ENV-} ${MARK-} >> $PROBE/seen; false"}})
+    study.run(env={"VIRTUAL_ENV": "/envs/a", "MARK": "run"}, status=1)
+    study.clear("job")
+    until(lambda: len(study.record("job").attempts) == 2)
+    study.reaches("job", "failed")
+    airflow.cli("retry", "pythons", env={"VIRTUAL_ENV": "/envs/b", "MARK": "retry"})
+    study.finish()
+    assert (study.probe / "seen").read_text().splitlines() == ["/envs/a run", "/envs/a", "/envs/b retry"]
+
+
 def test_an_allowed_failure_is_shown_and_announced_but_fails_nothing(airflow):
     notices = airflow.root / "notices"
     study = airflow.study(

@@ -1,7 +1,6 @@
 """Telling people of a failure, a hold, or the end of a run. A notice that fails changes nothing else."""
 
 import logging
-import os
 import subprocess
 from pathlib import Path
 from pkgutil import resolve_name
@@ -26,7 +25,7 @@ def announce(home: Home, run: Run, context: Context, event: Event, message: str)
     job = "" if event == "end" else task.task_id
     message = f"(rehearsal) {message}" if run.request.rehearse else message
     notice = {"event": event, "experiment": task.dag_id, "job_id": job, "message": message}
-    env = inheritable(Experiment(home, task.dag_id).shell(run.id) or os.environ, head.secrets)
+    env = inheritable(Experiment(home, task.dag_id).env(run.id), head.secrets)
     for notify in (each for each in head.plan.notify if event in each.events):
         try:
             _send(notify, notice, context, env, Path(head.plan.source.path).parent)

@@ -1,6 +1,5 @@
 """Where every job of one run stands."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -59,7 +58,7 @@ class Campaign:
             run=self.run,
             controls=self.experiment.controls(self.run.id),
             tickets=tickets,
-            env=self.experiment.shell(self.run.id) or dict(os.environ),
+            env=self.experiment.env(self.run.id),
             chosen=self._chosen,
             redo=frozenset(self.run.redo),
             releasers=self._releasers,

@@ -9,6 +9,7 @@ from sweepflow.campaign.actions import cancel, give_up_redo, hold, release, reop
 from sweepflow.campaign.board import Board
 from sweepflow.campaign.freshness import CHEAP_SECONDS
 from sweepflow.campaign.graph import downstream, reach
+from sweepflow.campaign.standing import Facts
 from sweepflow.plan import VERDICT, Job
 from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
@@ -58,9 +59,10 @@ class Intervention:
                     give_up_redo(experiment.folder(job.id))
         elif ids:
             cleared = with_followers(self.board, self.jobs)
-            _let_tasks_end(experiment, run_id, [job.id for job in cleared])
+            tasks = [*(job.id for job in cleared), VERDICT]
+            _let_tasks_end(experiment, run_id, tasks)
             reopen(experiment, run_id, cleared)
-            return [*(job.id for job in cleared), VERDICT]
+            return tasks
         return []
 
     def in_words(self) -> list[str]:
@@ -105,10 +107,18 @@ def _applies(action: Action, board: Board, done_too: bool) -> Callable[[Job], bo
             board.standings[job.id].state not in ("done", "running") and job.id not in facts.tickets
         )
     if action == "retry":
-        states = ("failed", "cancelled", "blocked", *["done"] * done_too)
-    else:
-        states = ("running", "waiting", "held") if is_active(facts.experiment) else ("running",)
+        ends = ("failed", "cancelled", "blocked", *["done"] * done_too)
+        return lambda job: board.standings[job.id].state in ends or _redo_was_cancelled(job, facts)
+    states = ("running", "waiting", "held") if is_active(facts.experiment) else ("running",)
     return lambda job: board.standings[job.id].state in states
+
+
+def _redo_was_cancelled(job: Job, facts: Facts) -> bool:
+    """Such a job stands as done, since it has the result of an earlier run back."""
+    ending, last = facts.controls.endings.get(job.id), facts.record(job.id).last
+    return bool(
+        ending and ending.state == "cancelled" and last and last.succeeded and last.run_id != facts.run.id
+    )
 
 
 def with_followers(board: Board, jobs: Iterable[Job]) -> list[Job]:

@@ -1,6 +1,5 @@
 """Opening a run: the decisions that are made once, at its start."""
 
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -71,7 +70,7 @@ def _prepare(experiment: Experiment, listing: Listing, run: Run, conf: Mapping[s
     request = Form.of(plan).read(conf)
     if request.params:
         plan = stored.with_params(request.params).plan()
-    prospects = foresee(plan, experiment, request, experiment.shell(run.id) or os.environ)
+    prospects = foresee(plan, experiment, request, experiment.env(run.id))
     run = replace(run, request=request, redo=to_redo(prospects, request))
     if request.rehearse:
         experiment.clear_rehearsal()

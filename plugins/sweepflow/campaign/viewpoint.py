@@ -1,6 +1,5 @@
 """A run as one task sees it: its own job and the jobs next to it, at a cost that ignores the plan's size."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
@@ -38,7 +37,7 @@ class Viewpoint:
             run=run,
             controls=experiment.controls(run.id),
             tickets=experiment.tickets(),
-            env=experiment.shell(run.id) or dict(os.environ),
+            env=experiment.env(run.id),
             chosen=selected(self._stored.plan(), request) if request.only or request.where else None,
             redo=frozenset(run.redo),
             releasers=self.head.releasers,

@@ -55,7 +55,7 @@ def retry(
         _retry_in_airflow(target, asked)
     say("\n".join(asked.in_words()))
     if not done and any(asked.board.standings[job.id].state == "done" for job in asked.chosen):
-        say("--done takes done jobs too.")
+        say("--done takes done jobs too, and `sweepflow run` takes stale ones.")
 
 
 def gc(
@@ -119,6 +119,7 @@ def _retry_in_airflow(target: "Target", asked: "Intervention") -> None:
     from sweepflow.embedded.rest import Api, wait_until
     from sweepflow.embedded.services import Services
     from sweepflow.store.activity import is_active
+    from sweepflow.store.files import locked
 
     services, run, name = Services(target.home), asked.board.facts.run, target.listing.name
     with services.exclusively():
@@ -126,9 +127,11 @@ def _retry_in_airflow(target: "Target", asked: "Intervention") -> None:
         api = Api(services.start(say))
         if not run.id or api.run_state(name, run.id) is None:
             raise UsageError(f"Airflow has no run of {name}", f"sweepflow run {target.listing.source.path}")
-        if not is_active(target.experiment):
-            target.experiment.save_shell(run.id, os.environ)
-        api.clear(name, run.id, asked.carry_out())
+        tasks, idle = asked.carry_out(), all(each.ended for each in asked.board.standings.values())
+        with locked(target.experiment.closing_lock):
+            if idle or not is_active(target.experiment):
+                target.experiment.save_shell(run.id, os.environ)
+            api.clear(name, run.id, tasks)
         wait_until(lambda: _has_noticed(target, api.run_state(name, run.id)), 120, "the run did not go on")
     if not was_up:
         say("Airflow stays up; `sweepflow down` stops it.")

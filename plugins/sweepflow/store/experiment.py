@@ -1,6 +1,7 @@
 """One experiment's folder: its jobs, its runs, and what people have asked of them."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,10 +16,15 @@ from sweepflow.store.home import Home
 from sweepflow.store.records import Controls, Mirror, Run
 from sweepflow.store.tickets import Ticket, Tickets
 
+# What activating an environment sets. These hold no secret, so they can outlast a run.
+_PYTHON = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV")
+
 
 @dataclass(frozen=True)
 class _Shell:
     env: Mapping[str, str]
+    # False once all but its Python has been forgotten.
+    whole: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,16 +107,30 @@ class Experiment:
     def save_mirror(self, run_id: str, mirror: Mirror) -> None:
         write_record(self.run_file(run_id, "tasks.json"), mirror)
 
-    def shell(self, run_id: str) -> Mapping[str, str] | None:
-        """The environment of the shell that started the run, while the run lasts."""
+    def env(self, run_id: str) -> Mapping[str, str]:
+        """That of the shell that started the run, else ours. After the run, ours with that shell's Python."""
         shell = read_record(self.run_file(run_id, "shell.json"), _Shell)
-        return shell.env if shell else None
+        if shell is None:
+            return dict(os.environ)
+        ours = {} if shell.whole else {name: os.environ[name] for name in os.environ.keys() - _PYTHON}
+        return {**ours, **shell.env}
 
     def save_shell(self, run_id: str, env: Mapping[str, str]) -> None:
         write_record(self.run_file(run_id, "shell.json"), _Shell(env), mode=0o600)
 
     def forget_shell(self, run_id: str) -> None:
-        self.run_file(run_id, "shell.json").unlink(missing_ok=True)
+        file = self.run_file(run_id, "shell.json")
+        shell = read_record(file, _Shell)
+        # First, so that the secrets go even where the disk is full.
+        file.unlink(missing_ok=True)
+        if shell:
+            python = {name: shell.env[name] for name in _PYTHON if name in shell.env}
+            write_record(file, _Shell(python, whole=False), mode=0o600)
+
+    @property
+    def closing_lock(self) -> Path:
+        """Held to close a run and to take it up again, so that a retry's shell is not the one forgotten."""
+        return self._records / "closing.lock"
 
     def control_files(self, run_id: str) -> tuple[Path, Path]:
         return self.path / OURS / "holds.json", self.run_file(run_id, "controls.json")

@@ -25,6 +25,7 @@ from sweepflow.gpus.nodes import Roster
 from sweepflow.plan import Plan
 from sweepflow.store.activity import is_active
 from sweepflow.store.experiment import Experiment
+from sweepflow.store.files import lock_if_free
 from sweepflow.store.home import Home
 from sweepflow.store.records import AIRFLOW_RETRIES, Ending, Mirror, Run, Task
 
@@ -49,6 +50,7 @@ class Link:
         self._lives: dict[str, Live] = {}
         self._pools: Mapping[str, tuple[int, str]] = {}
         self._plans: list[Plan] = []
+        self._revived: dict[str, tuple[str, set[TaskRow]]] = {}
         self._complaint = ""
         self._began = time.monotonic()
 
@@ -156,15 +158,30 @@ class Link:
         run = live.campaign.run if live else experiment.latest_run()
         if run is None or run.id == unless or not run.is_scheduled or not is_active(experiment, run):
             return
-        row, tasks = tables.one_run(name, run.id), tables.tasks_of(name, run.id)
-        if row and row.state in ("queued", "running"):
-            return
-        if row is None and live is None and time.monotonic() - self._began < _RETRIGGER_SECONDS:
-            return
-        if live:
-            enforce(live.campaign, tasks, live.campaign.by_id)
-        experiment.forget_shell(run.id)
-        experiment.save_mirror(run.id, _mirror(row, tasks) if row else Mirror("lost"))
+        with lock_if_free(experiment.closing_lock) as held:
+            row, tasks = tables.one_run(name, run.id), tables.tasks_of(name, run.id)
+            if row and (row.state in ("queued", "running") or self._revive(row, tasks)):
+                return
+            if row is None and live is None and time.monotonic() - self._began < _RETRIGGER_SECONDS:
+                return
+            if live:
+                enforce(live.campaign, tasks, live.campaign.by_id)
+            if held:
+                experiment.forget_shell(run.id)
+                experiment.save_mirror(run.id, _mirror(row, tasks) if row else Mirror("lost"))
+
+    def _revive(self, row: RunRow, tasks: list[TaskRow]) -> bool:
+        """The scheduler may end a run on what it read just before a task was cleared."""
+        cleared = (
+            row.run_id,
+            {each for each in tasks if each.state is None and each.max_tries > AIRFLOW_RETRIES},
+        )
+        # Once only: a run that ends again on the same tasks has another reason.
+        if not cleared[1] or self._revived.get(row.dag_id) == cleared:
+            return False
+        tables.queue_again(row)
+        self._revived[row.dag_id] = cleared
+        return True
 
     def _complain(self, error: Exception) -> None:
         if str(error) != self._complaint:

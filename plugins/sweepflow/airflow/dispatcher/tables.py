@@ -86,6 +86,17 @@ def end(dag_id: str, run_id: str, states: Mapping[str, str]) -> None:
                 )
 
 
+def queue_again(run: RunRow) -> None:
+    """As a clear does to a run that has ended, unless it has changed since it was read."""
+    statement = (
+        update(DagRun)
+        .where(DagRun.dag_id == run.dag_id, DagRun.run_id == run.run_id, DagRun.state == run.state)
+        .values(state="queued", start_date=None, end_date=None, last_scheduling_decision=None)
+    )
+    with create_session() as session:
+        session.connection().execute(statement)
+
+
 def make_pools(pools: Mapping[str, tuple[int, str]]) -> None:
     for name, (slots, description) in pools.items():
         Pool.create_or_update_pool(name, slots, description, include_deferred=False)
