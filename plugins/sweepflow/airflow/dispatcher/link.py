@@ -172,15 +172,12 @@ class Link:
 
     def _revive(self, row: RunRow, tasks: list[TaskRow]) -> bool:
         """The scheduler may end a run on what it read just before a task was cleared."""
-        cleared = (
-            row.run_id,
-            {each for each in tasks if each.state is None and each.max_tries > AIRFLOW_RETRIES},
-        )
+        cleared = {each for each in tasks if each.state is None and each.max_tries > AIRFLOW_RETRIES}
         # Once only: a run that ends again on the same tasks has another reason.
-        if not cleared[1] or self._revived.get(row.dag_id) == cleared:
+        if not cleared or self._revived.get(row.dag_id) == (row.run_id, cleared):
             return False
         tables.queue_again(row)
-        self._revived[row.dag_id] = cleared
+        self._revived[row.dag_id] = row.run_id, cleared
         return True
 
     def _complain(self, error: Exception) -> None:
