@@ -26,6 +26,12 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
+def first_lines(lines: Sequence[str], most: int, listed_by: str) -> list[str]:
+    """`listed_by` is the command that shows them all."""
+    rest = len(lines) - most
+    return [*lines[:most], f"and {rest} more, which `{listed_by}` lists"] if rest > 0 else list(lines)
+
+
 def size(number: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if number < 1000:

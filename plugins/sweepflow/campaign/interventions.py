@@ -115,10 +115,11 @@ def _applies(action: Action, board: Board, done_too: bool) -> Callable[[Job], bo
 
 def _redo_was_cancelled(job: Job, facts: Facts) -> bool:
     """Such a job stands as done, since it has the result of an earlier run back."""
-    ending, last = facts.controls.endings.get(job.id), facts.record(job.id).last
-    return bool(
-        ending and ending.state == "cancelled" and last and last.succeeded and last.run_id != facts.run.id
-    )
+    ending = facts.controls.endings.get(job.id)
+    if ending is None or ending.state != "cancelled":
+        return False
+    last = facts.record(job.id).last
+    return bool(last and last.succeeded and last.run_id != facts.run.id)
 
 
 def with_followers(board: Board, jobs: Iterable[Job]) -> list[Job]:

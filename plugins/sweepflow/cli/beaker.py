@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sweepflow.cli.output import remark, say
-from sweepflow.words import count, some
+from sweepflow.words import count, first_lines, some
 
 if TYPE_CHECKING:
     from sweepflow.backends.beaker.model import Submission
@@ -134,7 +134,6 @@ def _say_the_rest(sender: "Sender") -> bool:
 def _name(reasons: dict[str, str], heading: str) -> None:
     if reasons:
         say(heading)
-    for job, reason in list(reasons.items())[:_MOST_NAMED]:
-        say(f"  {job}: {reason}")
-    if len(reasons) > _MOST_NAMED:
-        say(f"  and {len(reasons) - _MOST_NAMED} more, which `sweepflow status` lists")
+    lines = [f"{job}: {reason}" for job, reason in reasons.items()]
+    for line in first_lines(lines, _MOST_NAMED, "sweepflow status"):
+        say(f"  {line}")

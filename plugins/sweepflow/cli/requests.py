@@ -12,7 +12,7 @@ from sweepflow.campaign.selection import parse_where
 from sweepflow.cli.output import remark
 from sweepflow.errors import UsageError
 from sweepflow.store.records import Request
-from sweepflow.words import count, span
+from sweepflow.words import count, first_lines, span
 
 _MOST_NAMED = 8
 
@@ -33,10 +33,9 @@ def settle_stale(prospects: Mapping[str, Prospect], request: Request) -> Request
     if not stale:
         return request
     summary = f"{count(len(stale), 'stale job')}, which took {span(cost)} in all"
-    for job, each in list(stale.items())[:_MOST_NAMED]:
-        remark(f"{job} is stale: {each.reason}")
-    if len(stale) > _MOST_NAMED:
-        remark(f"and {len(stale) - _MOST_NAMED} more, which `plan --diff` lists")
+    lines = [f"{job} is stale: {each.reason}" for job, each in stale.items()]
+    for line in first_lines(lines, _MOST_NAMED, "plan --diff"):
+        remark(line)
     if request.stale == "auto" and cost >= CHEAP_SECONDS:
         if not sys.stdin.isatty():
             raise UsageError(
