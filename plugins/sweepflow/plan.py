@@ -56,10 +56,30 @@ class Gate:
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    """What a job asks for: `gpus` whole GPUs on each of `nodes` nodes."""
+    """What a job asks for on each of `nodes` nodes. A job that shares a GPU has `gpus` 1."""
 
     gpus: int = 0
     nodes: int = 1
+    # The part of its one GPU that it needs at least. 0 where it names none.
+    share: float = 0.0
+    # Bytes on each GPU. With one GPU this is a share, and with several it only rules out small cards.
+    gpu_memory: int = 0
+    # Cores and bytes. 0 is not counted.
+    cpus: float = 0
+    memory: int = 0
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it asks for part of one GPU."""
+        return self.gpus == 1 and bool(self.share or self.gpu_memory)
+
+    def share_on(self, card_bytes: int) -> float:
+        """Return the part that it takes of a card of this size: above 1 if the card is too small.
+
+        A card of unknown size, 0, is taken whole where memory is asked for.
+        """
+        by_memory = self.gpu_memory / card_bytes if card_bytes else float(bool(self.gpu_memory))
+        return max(by_memory, self.share if self.is_shared else 1.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +88,105 @@ class Allocation:
 
     gpus: tuple[int, ...] = ()
     node: str = ""
+    # Its part of its one GPU. 0 where it has its GPUs to itself.
+    share: float = 0.0
 
     def matches(self, resources: Resources) -> bool:
         """Return whether this is what `resources` asks of one node."""
-        return len(self.gpus) == resources.gpus
+        return len(self.gpus) == resources.gpus and (resources.is_shared or not self.share)
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """Makes a job a server for the jobs that use it."""
+
+    # A bash command that succeeds once it serves. It is rendered at the job's start, like the job's own.
+    ready: str
+    # Seconds within which it must be ready.
+    timeout: float = 600.0
+
+
+@dataclass(frozen=True, slots=True)
+class Distribution:
+    """The values from which a search chooses one axis: `choices`, or else a range."""
+
+    choices: tuple[Any, ...] = ()
+    low: float = 0.0
+    high: float = 0.0
+    log: bool = False
+    step: float | None = None
+    integer: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class EarlyStop:
+    """The rule that stops poor trials. A field that is None takes the rule's default."""
+
+    # The step at which a full run ends.
+    steps: float
+    # No trial is stopped for its score before this step.
+    min_steps: float | None = None
+    # The part of the trials that goes on at each comparison.
+    keep: float | None = None
+    # Axes whose values do not compete with each other.
+    by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """How the jobs of one entry are compared, chosen and limited."""
+
+    # Empty for an entry that has only a budget.
+    metric: str = ""
+    direction: Literal["min", "max"] = "min"
+    early_stop: EarlyStop | None = None
+    # GPU-hours, beyond which no new trial starts.
+    budget: float | None = None
+    # The axes whose values TPE chooses when a trial starts, and the sample's seed.
+    chosen: Mapping[str, Distribution] = field(default_factory=dict)
+    seed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class BestOf:
+    """A job's use of `needs.ENTRY.best` or `.top`. The jobs to choose among are in its `after`."""
+
+    entry: str
+    # How many of the best it reads.
+    count: int = 1
+    # Whether it also reads all of those jobs, as through `needs.ENTRY.dirs`.
+    reads_all: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Pick:
+    """One of the best settings: its best job's id and folder, and the means of its jobs' metrics."""
+
+    id: str
+    dir: str
+    axes: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Where one attempt of a service listens."""
+
+    job: str
+    token: str
+    host: str
+    port: int
+
+
+@dataclass(frozen=True, slots=True)
+class LateValues:
+    """What other jobs decide about a job, just before it starts."""
+
+    # The values that TPE chose for its trial.
+    axes: Mapping[str, Any] = field(default_factory=dict)
+    # By entry: the best settings, the best first, and the service that it uses.
+    picks: Mapping[str, tuple[Pick, ...]] = field(default_factory=dict)
+    services: Mapping[str, Endpoint] = field(default_factory=dict)
 
 
 # A large plan has few distinct requests, and the queue reads every job's at each decision.
@@ -139,10 +254,25 @@ class Job:
     # Its own settings for a cluster, over the plan's.
     slurm: Mapping[str, Any] | None = None
     beaker: Mapping[str, Any] | None = None
+    # As in `Resources`.
+    share: float = 0.0
+    gpu_memory: int = 0
+    cpus: float = 0
+    memory: int = 0
+    # Whether the queue may stop it for a more urgent job, or for a colleague.
+    preemptible: bool = False
+    # In an entry with a search: a name that jobs share which differ only in the repeat axes.
+    setting: str = ""
+    # The number of its trial, where TPE chooses values for it. They are not in `axes`.
+    trial: int | None = None
+    best_of: tuple[BestOf, ...] = ()
+    service: Service | None = None
+    # The services that it uses. Unlike `needs`, they run while it does.
+    uses: tuple[str, ...] = ()
 
     @property
     def resources(self) -> Resources:
-        return _shared_resources(self.gpus, self.nodes)
+        return _shared_resources(self.gpus, self.nodes, self.share, self.gpu_memory, self.cpus, self.memory)
 
     @property
     def metrics_sources(self) -> tuple[MetricsSource, ...]:
@@ -201,6 +331,9 @@ class Plan:
     slurm: Mapping[str, Any] | None = None
     beaker: Mapping[str, Any] | None = None
     warnings: tuple[Problem, ...] = ()
+    # By entry: those that have a goal, a budget or a follower that takes their best; their `max_parallel`.
+    searches: Mapping[str, Search] = field(default_factory=dict)
+    entry_max_parallel: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def by_id(self) -> Mapping[str, Job]:

@@ -29,6 +29,7 @@ class State(StrEnum):
     FAILED = "failed"
     BLOCKED = "blocked"
     CANCELLED = "cancelled"
+    PRUNED = "pruned"
     STALE = "stale"
     DONE = "done"
 

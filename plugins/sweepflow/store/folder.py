@@ -100,20 +100,26 @@ class JobFolder:
         """Return whether the job's lock is held, as it is while a guard lives."""
         return is_locked(self.lock)
 
-    def ask_to_stop(self, attempt: Attempt, why: Stop) -> None:
-        """Ask the attempt's guard to stop it.
+    def ask_to_stop(self, attempt: Attempt, why: Stop, detail: str = "") -> None:
+        """Ask the attempt's guard to stop it. `detail` goes into its verdict.
 
         The first reason stands. A link needs no free block, so a full disk cannot refuse a stop.
         """
         self.lock.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            self._stop(attempt).symlink_to(why)
+            self._stop(attempt).symlink_to(f"{why}:{detail}" if detail else why)
 
     def stop_asked(self, attempt: Attempt) -> Stop | None:
+        return cast(Stop, self._stop_text(attempt).partition(":")[0]) or None
+
+    def stop_detail(self, attempt: Attempt) -> str:
+        return self._stop_text(attempt).partition(":")[2]
+
+    def _stop_text(self, attempt: Attempt) -> str:
         try:
-            return cast(Stop, str(self._stop(attempt).readlink()))
+            return str(self._stop(attempt).readlink())
         except FileNotFoundError:
-            return None
+            return ""
 
     def forget_stop(self, attempt: Attempt) -> None:
         self._stop(attempt).unlink(missing_ok=True)

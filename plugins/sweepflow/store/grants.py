@@ -26,14 +26,15 @@ class Grant:
     after: str
     # The worker that is to run it, where there are any.
     node: str = ""
+    share: float = 0.0
 
     @classmethod
     def of(cls, allocation: Allocation, after: str) -> "Grant":
-        return cls(allocation.gpus, after, allocation.node)
+        return cls(allocation.gpus, after, allocation.node, allocation.share)
 
     @property
     def allocation(self) -> Allocation:
-        return Allocation(self.gpus, self.node)
+        return Allocation(self.gpus, self.node, self.share)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from sweepflow.plan import LateValues
+
 # `stopped` is a stop that somebody meant; `interrupted` is one that nobody did.
-Outcome = Literal["running", "done", "accepted", "failed", "stopped", "interrupted"]
+Outcome = Literal["running", "done", "accepted", "failed", "stopped", "interrupted", "pruned", "preempted"]
 Stop = Literal[
-    "cancelled", "cleared", "marked failed", "marked success", "stopped", "interrupted", "time limit"
+    "cancelled",
+    "cleared",
+    "marked failed",
+    "marked success",
+    "stopped",
+    "interrupted",
+    "time limit",
+    "pruned",
+    "preempted",
+    "paused",
+    # Of a service: no user is left, or none can run for now.
+    "unused",
+    "idle",
+    # Of a service's user.
+    "service lost",
 ]
 Cluster = Literal["slurm", "beaker"]
 
@@ -109,6 +125,20 @@ class Attempt:
     reused_from: str = ""
     # For such a copy: its outputs outside its folder, which that experiment may overwrite.
     shared_outputs: Mapping[str, InputState] = field(default_factory=dict)
+    # Its part of its one GPU, or 0. And the part that the next attempt needs, if it outgrew this one.
+    share: float = 0.0
+    next_share: float = 0.0
+    # The most that it used: bytes on one GPU, that GPU's size, and bytes of memory. And its mean GPU use.
+    peak_gpu_memory: int = 0
+    card_memory: int = 0
+    peak_memory: int = 0
+    gpu_percent: float | None = None
+    # What other jobs decided about it.
+    late: LateValues | None = None
+    # For a service: where it listens, and since when it has been ready.
+    host: str = ""
+    port: int = 0
+    ready: float | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -131,6 +161,11 @@ class Attempt:
     @property
     def seconds(self) -> float:
         return 0.0 if self.ended is None else self.ended - self.started
+
+    @property
+    def gpu_count(self) -> float:
+        """How many GPUs it held, on all its nodes. A share counts as that part of one."""
+        return (self.share or len(self.gpus)) * (self.nodes or 1)
 
 
 @dataclass(frozen=True, slots=True)
