@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sweepflow.plan import Job, Plan, Source
+from sweepflow.plan import Job, LateValues, Plan, Source
 from sweepflow.spec.parse.values import as_text, is_number, scalar
 from sweepflow.spec.schema.convert import duration_seconds
 
@@ -51,7 +51,16 @@ def load(
     return compiler.compiled(source, runs, read, params or {})[0]
 
 
-def at_start(job: Job, *, env: Mapping[str, str], attempt: int, oom_count: int, resume: str) -> Job:
+def at_start(
+    job: Job,
+    *,
+    env: Mapping[str, str],
+    attempt: int,
+    oom_count: int,
+    resume: str,
+    late: LateValues | None = None,
+    port: int = 0,
+) -> Job:
     """Return the job with its `command` and `env` rendered from the values that are known only now.
 
     Raises `SpecError` where an expression fails on them, as it does on a variable that is not set.
