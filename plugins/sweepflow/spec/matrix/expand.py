@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sweepflow.spec.expr.scope import Scope
 from sweepflow.spec.expr.template import Template, compile_value, constant
 from sweepflow.spec.matrix import points, sampling
-from sweepflow.spec.matrix.points import NO_AXES, Point, identity
+from sweepflow.spec.matrix.points import NO_AXES, TRIAL, Point, SearchSpace, identity
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.problems import Abandoned, Mistake, Problems, TooLarge, suggest
 from sweepflow.spec.parse.values import NOTHING, Place, as_text, place_of, shown
@@ -25,6 +25,8 @@ class AxisChoice(NamedTuple):
     position: int
     # For a bound mapping: the position of each key's value.
     keys: dict[Any, int] | None = None
+    # For the number of a TPE trial: what is chosen for it.
+    space: SearchSpace | None = None
 
 
 # One step along an axis. A `zip` takes several axes along at once.
@@ -36,8 +38,7 @@ def options(name: str, value: Any) -> list[Option]:
     if name == "zip":
         return _zipped(value)
     if sampling.is_sample(name, value):
-        rows = convert.named(name, sampling.rows, value)
-        return [tuple(single(axis, item, i) for axis, item in row.items()) for i, row in enumerate(rows)]
+        return convert.named(name, _sampled, value)
     values = value if isinstance(value, list) else [] if value is NOTHING else [value]
     limits.JOBS.check(sum(map(_width, values)), "the plan would have at least")
     _refuse_repeats(name, values)
@@ -46,6 +47,18 @@ def options(name: str, value: Any) -> list[Option]:
     for i, item in enumerate(values):
         found += _bound(name, item, i, scalars) if isinstance(item, dict) else [(AxisChoice(name, item, i),)]
     return found
+
+
+def _sampled(value: dict[Any, Any]) -> list[Option]:
+    sample = sampling.Sample.of(value)
+    if sample.method == "random":
+        return _rows(sample.rows())
+    space = sample.space()
+    return [(AxisChoice(TRIAL, trial, trial, space=space),) for trial in range(sample.count)]
+
+
+def _rows(rows: list[dict[str, Any]]) -> list[Option]:
+    return [tuple(single(axis, item, i) for axis, item in row.items()) for i, row in enumerate(rows)]
 
 
 def _width(value: Any) -> int:
@@ -71,12 +84,11 @@ class Sharing:
 
 def point_of(row: Option, shared: frozenset[str]) -> Point:
     """Return the point that has these values."""
-    point = Point({}, {}, {})
-    for axis, value, position, keys in row:
+    space = next((choice.space for choice in row if choice.space), None)
+    point = Point({}, {}, {}, space)
+    for axis, value, position, keys, _ in row:
         if axis in point.index:
-            raise Mistake(
-                f"the axis '{axis}' is given twice, once under 'zip' or 'sample'", "keep one of them"
-            )
+            raise _given_twice(axis, space)
         point.index[axis] = position
         if keys is None:
             point.axes[axis] = value
@@ -85,7 +97,16 @@ def point_of(row: Option, shared: frozenset[str]) -> Point:
         for key, item in value.items():
             name = f"{axis}.{as_text(key)}" if as_text(key) in shared else as_text(key)
             point.axes[name], point.index[name] = item, keys[key]
+    for axis in space.chosen if space else ():
+        if axis in point.index:
+            raise _given_twice(axis, space)
     return point
+
+
+def _given_twice(axis: str, space: SearchSpace | None) -> Mistake:
+    if space and axis == TRIAL:
+        return Mistake(f"the axis '{TRIAL}' numbers the trials of 'method: tpe'", "give yours another name")
+    return Mistake(f"the axis '{axis}' is given twice, once under 'zip' or 'sample'", "keep one of them")
 
 
 def _refuse_repeats(name: str, values: list[Any]) -> None:
@@ -204,6 +225,7 @@ class Expansion:
         for written in matrix.grids if matrix else ():
             for axes in [written] if isinstance(written, dict) else _computed(written, scope(NO_AXES)):
                 found += self._grid(axes, scope, matrix.place if matrix else self._problems.whole_file)
+        _refuse_two_searches(found)
         if exclude:
             found = self._without(found, exclude, scope(NO_AXES))
         if include:
@@ -275,6 +297,10 @@ class Expansion:
                 raise Mistake(
                     "an empty entry of 'exclude' would drop every job", "name an axis and a value", place
                 )
+            for name in wanted:
+                if any(group.sample.space and name in group.sample.space.chosen for group in groups):
+                    message = f"'exclude' cannot use '{name}', which is chosen only when a trial starts"
+                    raise Mistake(message, "narrow its range, or use 'method: random'", place)
             matches = [position for group in groups for position in group.find(wanted)]
             dropped.update(matches)
             if not matches and found:
@@ -287,6 +313,13 @@ class Expansion:
                 )
                 self._problems.warn(place, f"this entry of 'exclude' matches no job: {shown(entry)}", fix)
         return [point for position, point in enumerate(found) if position not in dropped]
+
+
+def _refuse_two_searches(found: list[Point]) -> None:
+    spaces = list({id(point.space): point.space for point in found if point.space}.values())
+    if any(space != spaces[0] for space in spaces):
+        message = "the samples with 'method: tpe' differ within one entry, which has one search"
+        raise Mistake(message, "give each its own entry under 'jobs'")
 
 
 def _options(name: str, axis: Template, scope: Scope) -> list[Option]:

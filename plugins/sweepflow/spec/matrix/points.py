@@ -6,7 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sweepflow.plan import Distribution
 from sweepflow.spec.parse.values import as_text, is_bool, is_number, scalar, shown
+
+# The axis that numbers the slots of a TPE sample, from 0.
+TRIAL = "trial"
+
+
+@dataclass(frozen=True, slots=True)
+class SearchSpace:
+    """The axes of a TPE sample, whose values are chosen when a trial starts."""
+
+    chosen: Mapping[str, Distribution]
+    seed: int
+    # For each axis, values as they were typed: all its choices, or one value from its range.
+    typed: Mapping[str, tuple[Any, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +32,12 @@ class Point:
     # The bound mappings themselves.
     wholes: dict[str, dict[Any, Any]]
     index: dict[str, int]
+    # Set for a slot of a TPE sample. Its axes are not among `axes`, where `trial` stands for them.
+    space: SearchSpace | None = None
+
+    @property
+    def trial(self) -> int | None:
+        return self.axes[TRIAL] if self.space else None
 
     def reader(self, name: str) -> Callable[["Point"], Any] | None:
         """Return a function that gets `lr`, `opt` or `opt.lr` from points with this one's axes."""

@@ -1,7 +1,7 @@
-"""`sample`: points drawn at random, and the same ones whenever the file is read.
+"""`sample`: points drawn at random, or the ranges from which TPE chooses them later.
 
-A value depends on the seed, the draw's number and the axis's name alone. So a higher count, or one more
-axis, leaves the values that there were.
+The draw is the same whenever the file is read. A value depends on the seed, the draw's number and the
+axis's name alone. So a higher count, or one more axis, leaves the values that there were.
 """
 
 import hashlib
@@ -9,17 +9,20 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sweepflow.spec.matrix.points import identity
+from sweepflow.plan import Distribution
+from sweepflow.spec.matrix.points import SearchSpace, identity
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.problems import Mistake
-from sweepflow.spec.parse.values import as_text, is_number, scalar, shown
+from sweepflow.spec.parse.values import as_text, is_number, plain, scalar, shown
 from sweepflow.spec.schema import convert
 
 # From a number between 0 and 1 to a value.
 Draw = Callable[[float], Any]
 
+METHODS = ("random", "tpe")
 _KINDS = ("uniform", "log_uniform", "integer", "choice", "normal", "log_normal")
 _DIGITS = 4
 # After so many repeats in a row there are no other points, for all practical purposes.
@@ -31,22 +34,55 @@ def is_sample(name: str, value: Any) -> bool:
     return name == "sample" and isinstance(value, dict)
 
 
-def rows(value: dict[Any, Any]) -> list[dict[str, Any]]:
-    """Draw the points of a `sample`."""
-    given = convert.fields(value, ("count", "seed", "axes"))
-    if "count" not in given or not given.get("axes"):
-        raise Mistake(
-            "needs a 'count' and 'axes'", "write {count: 20, axes: {lr: {log_uniform: [1e-5, 1e-3]}}}"
-        )
-    count = convert.named("count", convert.positive_count, given["count"])
-    limits.JOBS.check(count, "would give")
-    seed = convert.named("seed", convert.count, given.get("seed", 0))
-    draws = {
-        str(as_text(name)): convert.named(as_text(name), _draw, body)
-        for name, body in convert.named("axes", convert.mapping, given["axes"]).items()
-        if body is not None
-    }
-    return _distinct(draws, count, seed)
+@dataclass(frozen=True, slots=True)
+class _Axis:
+    """One axis of a sample: how to draw from it, and what a search may choose from it."""
+
+    draw: Draw
+    # None where the values are not equally welcome, or have no bounds.
+    distribution: Distribution | None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A checked `sample`."""
+
+    count: int
+    seed: int
+    method: str
+    axes: dict[str, _Axis]
+
+    @classmethod
+    def of(cls, value: dict[Any, Any]) -> "Sample":
+        given = convert.fields(value, ("count", "seed", "method", "axes"))
+        if "count" not in given or not given.get("axes"):
+            fix = "write {count: 20, axes: {lr: {log_uniform: [1e-5, 1e-3]}}}"
+            raise Mistake("needs a 'count' and 'axes'", fix)
+        count = convert.named("count", convert.positive_count, given["count"])
+        limits.JOBS.check(count, "would give")
+        seed = convert.named("seed", convert.count, given.get("seed", 0))
+        method = convert.named("method", convert.choice(*METHODS), given.get("method", "random"))
+        axes = {
+            str(as_text(name)): convert.named(as_text(name), _axis, body)
+            for name, body in convert.named("axes", convert.mapping, given["axes"]).items()
+            if body is not None
+        }
+        return cls(count, seed, method, axes)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Draw the points."""
+        return _distinct({name: axis.draw for name, axis in self.axes.items()}, self.count, self.seed)
+
+    def space(self) -> SearchSpace:
+        """Return the axes as what a search chooses from."""
+        chosen, typed = {}, {}
+        for name, axis in self.axes.items():
+            if (found := axis.distribution) is None:
+                fix = "use 'uniform', 'log_uniform', 'integer' or a plain list; or 'method: random'"
+                raise Mistake(f"has 'method: tpe', which takes no weights or normal as in '{name}'", fix)
+            typed[name] = found.choices or (axis.draw(0.5),)
+            chosen[name] = replace(found, choices=tuple(map(plain, found.choices)))
+        return SearchSpace(chosen, self.seed, typed)
 
 
 def _distinct(draws: dict[str, Draw], count: int, seed: int) -> list[dict[str, Any]]:
@@ -68,7 +104,7 @@ def _chance(seed: int, number: int, axis: str) -> float:
     return (int.from_bytes(digest[:6]) + 0.5) / 2**48
 
 
-def _draw(body: Any) -> Draw:
+def _axis(body: Any) -> _Axis:
     body = {"choice": body} if isinstance(body, list) else convert.mapping(body)
     body = {as_text(key).replace("-", "_"): item for key, item in body.items()}
     given = convert.fields(body, (*_KINDS, "step", "weights"))
@@ -86,7 +122,30 @@ def _draw(body: Any) -> Draw:
     if kind == "integer":
         return _integer(first, second, step)
     draw = _normal(kind, first, second) if kind.endswith("normal") else _between(kind, first, second)
-    return (lambda chance: _number(round(draw(chance) / step) * step, step)) if "step" in given else draw
+    if "step" in given:
+        return _stepped(kind, draw, first, second, step)
+    bounds = Distribution(low=first, high=second, log=kind == "log_uniform")
+    return _Axis(draw, None if kind.endswith("normal") else bounds)
+
+
+def _stepped(kind: str, draw: Draw, low: float, high: float, step: float) -> _Axis:
+    """Round each draw to the nearest multiple of `step` that the distribution holds."""
+    least, most = (1 if kind.startswith("log") else -math.inf), math.inf
+    if not kind.endswith("normal"):
+        # 0.3 / 0.1 is a little under 3.
+        least = max(least, math.ceil(round(low / step, 9)))
+        most = math.floor(round(high / step, 9))
+        if least > most:
+            message = f"has no multiple of its step {step:g} between {low:g} and {high:g}"
+            raise Mistake(message, "write a smaller step")
+
+    def rounded(chance: float) -> Any:
+        return _number(min(max(round(draw(chance) / step), least), most) * step, step)
+
+    if kind.endswith("normal"):
+        return _Axis(rounded, None)
+    low, high = (float(_number(multiple * step, step)) for multiple in (least, most))
+    return _Axis(rounded, Distribution((), low, high, kind == "log_uniform", step, step.is_integer()))
 
 
 def _pair(kind: str, value: Any) -> tuple[float, float]:
@@ -99,7 +158,7 @@ def _pair(kind: str, value: Any) -> tuple[float, float]:
     return first, second
 
 
-def _choice(values: Any, weights: Any) -> Draw:
+def _choice(values: Any, weights: Any) -> _Axis:
     if not isinstance(values, list) or not values:
         raise Mistake("has nothing to choose from", "write choice: [a, b]")
     shares = [1] * len(values) if weights is None else list(convert.flat(weights))
@@ -110,14 +169,19 @@ def _choice(values: Any, weights: Any) -> Draw:
     ):
         raise Mistake(f"has the weights {shown(weights)}", "give each choice a weight from 0 up")
     ends = list(itertools.accumulate(shares))
-    return lambda chance: values[bisect_right(ends, chance * ends[-1])]
+    distinct = tuple({identity(value): value for value in values}.values())
+    return _Axis(
+        lambda chance: values[bisect_right(ends, chance * ends[-1])],
+        Distribution(distinct) if len(set(shares)) == 1 else None,
+    )
 
 
-def _integer(low: float, high: float, step: float) -> Draw:
+def _integer(low: float, high: float, step: float) -> _Axis:
     if not all(number.is_integer() for number in (low, high, step)):
         raise Mistake("is 'integer', and has a number that is not whole", "use 'uniform' with a 'step'")
     values = range(int(low), int(high) + 1, int(step))
-    return lambda chance: values[int(chance * len(values))]
+    bounds = Distribution(low=low, high=float(values[-1]), step=step, integer=True)
+    return _Axis(lambda chance: values[int(chance * len(values))], bounds)
 
 
 def _between(kind: str, low: float, high: float) -> Draw:
