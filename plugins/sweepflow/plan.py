@@ -156,6 +156,8 @@ class BestOf:
     count: int = 1
     # Whether it also reads all of those jobs, as through `needs.ENTRY.dirs`.
     reads_all: bool = False
+    # The fields of a `Pick` that it reads. It turns stale when one of them changes, or the axes do.
+    fields: tuple[str, ...] = ("id", "dir", "axes", "metrics")
 
 
 @dataclass(frozen=True, slots=True)

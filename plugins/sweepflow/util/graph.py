@@ -1,7 +1,7 @@
-"""Orders a graph, without recursion: chains can be thousands deep."""
+"""Walks and orders a graph, without recursion: chains can be thousands deep."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,3 +25,14 @@ def topological_order(before: Mapping[T, Collection[T]], any_of: Container[T] = 
             if not waiting[follower]:
                 order.append(follower)
     return order
+
+
+def reach(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
+    """Return `start`, and all that repeated steps lead to from there."""
+    found = set(start)
+    frontier = list(found)
+    while frontier:
+        fresh = set(step(frontier.pop())) - found
+        found |= fresh
+        frontier += fresh
+    return found
