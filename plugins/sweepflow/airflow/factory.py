@@ -12,7 +12,13 @@ from sweepflow.airflow import compat, pools
 from sweepflow.airflow.operators import JobOperator, VerdictOperator
 from sweepflow.airflow.presentation import dag_description, dag_doc, form_params
 from sweepflow.catalog.refresh import Catalog
-from sweepflow.catalog.registry import ExperimentRef, experiment_folders, experiment_ref, experiment_refs
+from sweepflow.catalog.registry import (
+    ExperimentRef,
+    experiment_folders,
+    experiment_ref,
+    experiment_refs,
+    note_parse,
+)
 from sweepflow.errors import SweepflowError
 from sweepflow.plan import VERDICT, Job, Plan
 from sweepflow.resources.inventory import find_machine
@@ -38,13 +44,15 @@ def load_dags() -> dict[str, DAG]:
     if context.dag_id and context.task_id:
         ref = experiment_ref(home, context.dag_id)
         return {ref.name: _lone_task(home, ref, context.task_id)} if ref else {}
+    note_parse(home, "sweepflow_dags")
     Catalog(home, experiment_folders()).refresh()
     shown = (ref for ref in experiment_refs(home) if ref.shown)
     return {dag.dag_id: dag for dag in undamaged(partial(_whole, home), shown)}
 
 
 def raise_for_broken_files() -> None:
-    if errors := Catalog(Home.current(), experiment_folders()).refresh():
+    note_parse(home := Home.current(), "sweepflow_errors")
+    if errors := Catalog(home, experiment_folders()).refresh():
         raise BrokenExperiments("\n" + "\n".join(errors))
 
 

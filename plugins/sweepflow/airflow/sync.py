@@ -14,7 +14,13 @@ from sweepflow.airflow.notes import NoteWriter, write_notes
 from sweepflow.airflow.placement import moves
 from sweepflow.airflow.pools import pools_for
 from sweepflow.catalog.refresh import Catalog
-from sweepflow.catalog.registry import ExperimentRef, experiment_folders, experiment_refs, wake_airflow
+from sweepflow.catalog.registry import (
+    ExperimentRef,
+    experiment_folders,
+    experiment_refs,
+    repeat_wake,
+    wake_airflow,
+)
 from sweepflow.errors import RecordError, SweepflowError
 from sweepflow.plan import Plan
 from sweepflow.resources.inventory import Machine, find_machine, together
@@ -146,6 +152,7 @@ class AirflowSync:
         self._catalog.upgrade = False
         if errors != self._errors:
             wake_airflow(self._home)
+        repeat_wake(self._home)
         known = {ref.name: ref for ref in experiment_refs(self._home) if ref.shown}
         if known != self._refs or self._errors is None:
             self._plans = undamaged(lambda ref: ref.cached_plan(self._home).head().plan, known.values())

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -93,6 +93,27 @@ def wake_airflow(home: Home) -> None:
     """Touch the DAG files, so that Airflow parses them again at once."""
     for loader in home.loaders.glob("*.py"):
         loader.touch()
+
+
+def note_parse(home: Home, loader: str) -> None:
+    """Record that Airflow has begun to parse this DAG file."""
+    with suppress(OSError):
+        _parse_note(home, loader).touch()
+
+
+def repeat_wake(home: Home) -> None:
+    """Touch again each DAG file that has not been parsed since it was last touched.
+
+    Airflow compares a file's time with the end of its last parse, so it misses a touch during one.
+    """
+    for loader in home.loaders.glob("*.py"):
+        note = _parse_note(home, loader.stem)
+        if note.exists() and note.stat().st_mtime_ns <= loader.stat().st_mtime_ns:
+            loader.touch()
+
+
+def _parse_note(home: Home, loader: str) -> Path:
+    return home.catalog / f".{loader}.parsed"
 
 
 def experiment_folders() -> list[Path]:
