@@ -84,3 +84,10 @@ def test_bash_completes_commands_and_options(lab):
 
     assert complete("rep") == ["report", "reproduce"]
     assert complete("status", "--wa") == ["--watch"]
+
+
+def test_bare_status_puts_each_name_above_its_table(lab):
+    for name in ("first", "second"):
+        fail(lab.study(name, {f"of-{name}": {}}), f"of-{name}", "script error", "no")
+    starts = [line.split()[0] for line in lab.cli("status").splitlines() if line[:1].isalpha()]
+    assert list(dict.fromkeys(starts)) == ["first:", "job", "of-first", "second:", "of-second"]

@@ -36,7 +36,7 @@ def status(
     if as_json:
         return print_json(_as_data(found[0]) if exp else _all_as_data(found))
     for each in found:
-        _print_status(each, every_job=len(found) == 1)
+        _print_status(each, every_job=len(found) == 1, name_first=not exp)
         if not exp:
             print()
     return None if found else print(f"Nothing has run in {Home.current().root} yet.")
@@ -71,14 +71,18 @@ def _all_as_data(found: "list[Status]") -> dict[str, object]:
     }
 
 
-def _print_status(status: "Status", *, every_job: bool) -> None:
+def _print_status(status: "Status", *, every_job: bool, name_first: bool) -> None:
+    """Print one experiment. One that was asked for by name has its summary last, where the eye lands."""
     from sweepflow.state.resolve import State
 
+    if name_first:
+        print(headline(status))
     jobs = [job for job in status.jobs if every_job or (job.chosen and job.state is not State.DONE)]
     if jobs:
         rows = ((job.id, job.state, gpu_list(job.gpus), job.attempts or "", job.reason) for job in jobs)
         print_table(("job", "state", "GPUs", "attempts", "why"), rows, right=(3,))
     print_failures(status)
-    print("\n" * bool(jobs) + headline(status))
+    if not name_first:
+        print(f"\n{headline(status)}" if jobs else headline(status))
     for note in status.notes:
         print(note)
