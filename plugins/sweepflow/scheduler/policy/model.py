@@ -2,9 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sweepflow.plan import Allocation, Resources
+
+# The owner of the jobs of the home that asks.
+OURS = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +16,7 @@ class QueuedJob:
 
     key: str
     resources: Resources
+    # Its whole length from its start. For a service, the time until it is ready.
     hours: float
     priority: float = 0.0
     # Keys that must end first. One that is not in the queue has ended already.
@@ -21,12 +25,68 @@ class QueuedJob:
     reservation: str | None = None
     # Why something outside the queue (a person, a file) keeps it from starting.
     paused: str | None = None
+    # Its key in `Queue.entry_max_parallel`.
+    entry: str = ""
+    # A name, unique in the queue, that the jobs share which should start together.
+    gang: str = ""
+    service: bool = False
+    # Keys of services that must be ready while it runs. One that is not in the queue keeps it waiting.
+    uses: tuple[str, ...] = ()
+    # Its key in `Queue.owners`.
+    owner: str = OURS
+    preemptible: bool = False
+    # How many of its attempts in a row have been preempted.
+    preemptions: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Running:
     allocation: Allocation
     since: float
+    # Of a service: whether it serves.
+    ready: bool = False
+    # When it last wrote a checkpoint.
+    saved: float | None = None
+    # The stop that it has been asked for, as its record will name it.
+    stopping: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """What one node has beside GPUs. 0 cores or bytes are not counted."""
+
+    cpus: float = 0
+    memory: int = 0
+    # The most jobs without GPUs on this node, within `Queue.cpu_jobs`.
+    cpu_jobs: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """A home or a one-off command that takes turns with others. `account` keeps its numbers current."""
+
+    # The same text in every home's queue, since ties are broken by them.
+    user: str = ""
+    home: str = ""
+    # The GPU-hours that it had lately used at the time `at`.
+    use: float = 0.0
+    at: float = 0.0
+    # The key of its most urgent job that is ready, and since when that has been so.
+    front: str = ""
+    front_since: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Loan:
+    """GPUs that a user's jobs keep off."""
+
+    user: str
+    gpus: tuple[int, ...]
+    until: float
+    # A user who takes these GPUs first, and for whom they do not count as held.
+    to: str = ""
+    # Whether the lender's jobs that run there are stopped.
+    now: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +108,19 @@ class Queue:
     slack: float = 0.0
     # Each GPU's node, where there are several. A job's GPUs are all on one.
     nodes: Mapping[int, str] = field(default_factory=dict)
+    # The most jobs of an entry that run at once, by `QueuedJob.entry`.
+    entry_max_parallel: Mapping[str, int] = field(default_factory=dict)
+    # Each GPU's memory, where it is known.
+    card_bytes: Mapping[int, int] = field(default_factory=dict)
+    # The part of a GPU that shares outside `running` have. Nobody knows until when.
+    claimed: Mapping[int, float] = field(default_factory=dict)
+    # By node, or under "" for the one machine. With named nodes, every allocation names its node.
+    capacity: Mapping[str, Capacity] = field(default_factory=dict)
+    # By key: the node that a job was granted before. It keeps it if it can, since it may be on its way.
+    promised: Mapping[str, str] = field(default_factory=dict)
+    # Ours and the others', also those with no job. Each one's reservations bind only its own jobs.
+    owners: Mapping[str, Owner] = field(default_factory=dict)
+    loans: tuple[Loan, ...] = ()
 
     def by_node(self, gpus: Iterable[int]) -> list[list[int]]:
         groups: dict[str | None, list[int]] = {}
@@ -63,6 +136,14 @@ class Queue:
 class Start:
     key: str
     allocation: Allocation
+
+
+@dataclass(frozen=True, slots=True)
+class StopRequest:
+    key: str
+    why: Literal["preempted", "unused", "idle"]
+    # In words, for the attempt's record.
+    detail: str = ""
 
 
 class TimeSlot(NamedTuple):
