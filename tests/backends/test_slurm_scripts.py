@@ -9,6 +9,7 @@ from sweepflow.backends.slurm import client
 from sweepflow.backends.slurm.backend import Submission
 from sweepflow.backends.slurm.scripts import dependency
 from sweepflow.catalog.registry import compile_source
+from sweepflow.errors import UsageError
 from sweepflow.plan import Source
 from sweepflow.state.opening import plan_actions
 from sweepflow.store.records import RunOptions
@@ -51,6 +52,19 @@ def waits(script):
             {"gres": "gpu:a100", "gpus": 1, "mem_per_gpu": "9G"},
             {"gres": None, "gpus": None, "mem-per-gpu": None},
         ),
+        ({"gpus": 2, "cpus": 5, "memory": "200GB"}, {}, {"cpus-per-task": "5", "mem": "190735M"}),
+        ({"gpus": 2, "cpus": 5}, {"srun": True}, {"ntasks-per-node": "2", "cpus-per-task": "3"}),
+        ({"cpus": 8, "nodes": 2}, {"ntasks": 8}, {"cpus-per-task": "2"}),
+        ({"cpus": 0.5}, {"cpus_per_task": 9}, {"cpus-per-task": "1"}),
+        ({"memory": "1GiB"}, {"mem_per_cpu": "9G"}, {"mem": "1024M", "mem-per-cpu": None}),
+        ({"memory": "1GiB", "slurm": {"mem_per_cpu": "9G"}}, {}, {"mem": None, "mem-per-cpu": "9G"}),
+        ({"memory": "1GiB"}, {"mem": False}, {"mem": None}),
+        ({"gpus": 0.25}, {}, {"gres": "gpu:1"}),
+        ({"gpus": 0.3}, {"shards": 8, "gres": "gpu:a100"}, {"gres": "shard:a100:3", "shards": None}),
+        ({"gpus": 0.9}, {"shards": 4}, {"gres": "gpu:1"}),
+        ({"gpus": 1}, {"shards": 4}, {"gres": "gpu:1"}),
+        ({"gpu_memory": "8GB"}, {"shards": 4}, {"gres": "gpu:1"}),
+        ({"gpus": 0.25}, {"gres": "mps:25"}, {"gres": "mps:25"}),
         ({"estimate": "90m"}, {}, {"time": "01:30:00"}),
         ({"estimate": 20}, {"time_factor": 1.8}, {"time": "1-12:00:00"}),
         ({"estimate": "10m"}, {"time_factor": 1.1}, {"time": "00:11:00"}),
@@ -128,6 +142,35 @@ def test_a_bundle_has_time_for_all_of_its_jobs_and_its_status_decides_nothing(re
 def test_a_long_array_is_split(render):
     scripts = render({"many": {"matrix": {"n": "${{ range(1500) | list }}"}}}, max_parallel=7)
     assert [options(each)["array"] for each in scripts] == [f"0-{client.USUAL_ARRAY_SIZE - 1}%7", "0-498%7"]
+
+
+def test_an_entrys_own_limit_throttles_an_array_of_its_own(render):
+    jobs = {name: {"matrix": {"n": [1, 2, 3]}} for name in "ab"}
+    jobs["a"]["max_parallel"] = 2
+    assert [options(each)["array"] for each in render(jobs, max_parallel=7)] == ["0-2%2", "0-2%7"]
+
+
+TUNE = {"matrix": {"lr": [1, 2]}, "goal": {"loss": "min"}, "gpus": 1}
+TPE = {"sample": {"count": 2, "method": "tpe", "axes": {"lr": {"uniform": [0, 1]}}}}
+
+
+@pytest.mark.parametrize(
+    ("jobs", "words"),
+    [
+        ({"a": TUNE | {"early_stop": {"steps": 9}}}, "a has `early_stop`"),
+        ({"a": TUNE | {"matrix": TPE}}, "a has `method: tpe`"),
+        ({"a": TUNE | {"budget": "9h"}}, "a has a `budget`"),
+        ({"a": TUNE, "b": {"needs": "a", "run": "echo ${{ needs.a.best.id }}"}}, "b reads the best of a"),
+        ({"a": {"service": {"ready": "true"}}, "b": {"uses": "a"}}, "(?s)a is a service.*b uses a service"),
+    ],
+)
+def test_what_needs_our_own_queue_is_refused_with_the_reason(render, jobs, words):
+    with pytest.raises(UsageError, match=words):
+        render(jobs)
+
+
+def test_a_goal_alone_is_no_reason_to_refuse(render):
+    assert len(render({"a": TUNE})) == 1
 
 
 def test_what_slurm_cannot_wait_for_is_named_and_left_out(lab):

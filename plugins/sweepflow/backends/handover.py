@@ -2,14 +2,15 @@
 
 import os
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from sweepflow.backends.base import backend_named
 from sweepflow.catalog.registry import Compiled, choose
 from sweepflow.errors import UsageError
-from sweepflow.plan import Job
+from sweepflow.plan import Job, Plan
 from sweepflow.resources.inventory import USUAL_COUNT, virtual_machine
+from sweepflow.state.fit import why_not_submittable
 from sweepflow.state.graph import upstream
 from sweepflow.state.opening import with_reruns, with_source
 from sweepflow.state.resolve import State
@@ -68,7 +69,7 @@ class Handover:
                 continue
             elif job_state.state is State.RUNNING or job_state.sent:
                 away.append(job.id)
-            elif job_state.finished or planned[job.id].kind == "returns":
+            elif job_state.finished or job_state.state is State.PRUNED or planned[job.id].kind == "returns":
                 done.append(job.id)
             elif job_state.paused or job_state.ended:
                 withheld[job.id] = job_state.reason
@@ -76,6 +77,7 @@ class Handover:
                 withheld[job.id] = f"waits for {before}, which is not sent"
             else:
                 jobs[job.id] = job
+        _require_submittable(plan, jobs.values())
         lists = tuple(done), tuple(away), tuple(recalled)
         return cls(experiment, compiled, run_state, planned, tuple(jobs.values()), withheld, *lists)
 
@@ -96,6 +98,18 @@ class Handover:
         run = with_source(self.experiment, self.compiled.plan, run)
         self.experiment.save_run(run)
         return run
+
+
+def _require_submittable(plan: Plan, jobs: Iterable[Job]) -> None:
+    """Raise a UsageError that names each entry which needs a queue of ours."""
+    refused = {job.name: why for job in jobs if (why := why_not_submittable(job, plan))}
+    if refused:
+        reasons = "".join(f"\n  {entry} {why}" for entry, why in refused.items())
+        raise UsageError(
+            f"{plan.source.path}: nothing is sent, since{reasons}",
+            "use `sweepflow run`, where a search also works with `backend: slurm`; "
+            "or send the other jobs with --only",
+        )
 
 
 def _is_outdated(job: Job, ticket: Ticket, to_send: Container[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Jobs that this machine can never start, found before anyone waits for them."""
+"""Jobs that this machine or a cluster can never start, found before anyone waits for them."""
 
 from collections.abc import Iterable
 
@@ -19,10 +19,29 @@ def is_on_cluster(plan: Plan, run: Run) -> bool:
     return run.cluster is not None or not runs_here(plan, rehearsal=bool(run.request.rehearse))
 
 
+def why_not_submittable(job: Job, plan: Plan) -> str | None:
+    """Return what the job uses that cannot work after `submit`, when no queue of ours runs, or None."""
+    search = plan.searches.get(job.name)
+    if job.service or job.uses:
+        return (
+            f"{'is' if job.service else 'uses'} a service, which only sweepflow's own queue starts and stops"
+        )
+    if search and search.early_stop:
+        return "has `early_stop`, and after `submit` nothing compares its trials"
+    if search and search.chosen:
+        return "has `method: tpe`, and `submit` sends all trials before any has a result"
+    if search and search.budget is not None:
+        return "has a `budget`, and after `submit` nothing counts its GPU-hours"
+    if job.best_of:
+        return f"reads the best of {job.best_of[0].entry}, which is not known when `submit` sends it"
+    return None
+
+
 def why_unschedulable(job: Job, plan: Plan, machine: Machine, *, rehearsal: bool = False) -> str | None:
     """Return why this machine can never start the job, or None."""
     if not runs_here(plan, rehearsal=rehearsal):
-        return None
+        is_refused = job.service or job.uses
+        return f"{why_not_submittable(job, plan)}; it needs `backend: local`" if is_refused else None
     asked = job.resources
     if asked.nodes > 1:
         return f"runs on {asked.nodes} nodes, which takes `backend: slurm` or `sweepflow submit`"

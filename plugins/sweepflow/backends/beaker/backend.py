@@ -38,6 +38,8 @@ class BeakerBackend(Backend):
         previews = preview(handover, renderer)
         if keys := _ignored_keys(handover):
             terminal.remark(f"These have no effect on Beaker: {', '.join(keys)}")
+        if any(job.resources.is_shared for job in handover.jobs):
+            terminal.remark("Beaker gives out whole GPUs only, so each share of a GPU takes one.")
         if options.dry_run or options.out:
             _show(previews, options.out)
         if options.dry_run:
@@ -74,9 +76,11 @@ def _ignored_keys(handover: Handover) -> list[str]:
     unheeded = {
         "snapshot": plan.snapshot,
         "notify": plan.notify,
-        "max_parallel": plan.max_parallel,
+        "max_parallel": plan.max_parallel or plan.entry_max_parallel,
         "stall": any(job.stall for job in handover.jobs),
         "reservation": any(job.reservation for job in handover.jobs),
+        "gpu_memory": any(job.gpu_memory for job in handover.jobs),
+        "preemptible (write it under `beaker`)": any(job.preemptible for job in handover.jobs),
     }
     return [key for key, value in unheeded.items() if value]
 

@@ -1,5 +1,6 @@
 """Renders jobs as Beaker's v2 experiment specs. Nothing here needs its client."""
 
+import math
 import os
 import re
 import time
@@ -85,7 +86,9 @@ class SpecRenderer:
         return WorkloadRequest(job.id, name, settings.get("workspace"), _set(whole), attempt)
 
     def _settings(self, job: Job) -> dict[str, Any]:
-        settings = {**(self._inside.beaker or {}), **(self._inside.by_id[job.id].beaker or {})}
+        """Return the job's `beaker` settings, over its `cpus` and `memory`, over the plan's settings."""
+        asked = _set({"cpus": job.cpus or None, "memory": _mebibytes(job.memory)})
+        settings = {**(self._inside.beaker or {}), **asked, **(self._inside.by_id[job.id].beaker or {})}
         if "image" not in settings:
             raise UsageError(
                 f"{self._plan.source.path}: Beaker needs an image to run {job.id} in",
@@ -172,6 +175,10 @@ def _task(job: Job, settings: Mapping[str, Any], container: Container) -> dict[s
         "timeout": job.timeout and f"{max(1, round(job.timeout))}s",
         **(replicas if job.nodes > 1 else {}),
     }
+
+
+def _mebibytes(number: int) -> str | None:
+    return f"{math.ceil(number / 2**20)}MiB" if number else None
 
 
 def _context(settings: Mapping[str, Any]) -> dict[str, Any]:

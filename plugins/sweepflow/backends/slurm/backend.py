@@ -14,13 +14,13 @@ from sweepflow.backends.slurm.backlog import backlog_of, release
 from sweepflow.backends.slurm.batches import Batch, batches_of
 from sweepflow.backends.slurm.feeder import feed, start_feeder
 from sweepflow.backends.slurm.polling import poll
-from sweepflow.backends.slurm.resources import resources_of, settings_of, warning_of
+from sweepflow.backends.slurm.resources import has_part_of_a_gpu, resources_of, settings_of, warning_of
 from sweepflow.backends.slurm.scripts import BatchScript, ScriptWriter, submitter, time_limit
 from sweepflow.backends.slurm.sending import NotAllSent, send, tickets_of
 from sweepflow.catalog.registry import cache_plan
 from sweepflow.errors import ServiceError, UsageError
 from sweepflow.guard.environment import inheritable
-from sweepflow.plan import Job
+from sweepflow.plan import Job, Plan
 from sweepflow.state.graph import upstream
 from sweepflow.state.task import TaskContext
 from sweepflow.store.experiment import Experiment
@@ -108,7 +108,16 @@ class SlurmBackend(Backend):
             return "Slurm cannot take the job just now. It is sent later, unless Slurm turns out to have it"
         with experiment.changing_tickets() as tickets:
             release(tickets, ticket.limits, _FOLLOWERS)
-        return f"Sent {experiment.cluster_files / script.file_name} as Slurm's job {ids[0]}"
+        notes = "".join(f". On Slurm {note}" for note in _gpu_notes(job, plan))
+        return f"Sent {experiment.cluster_files / script.file_name} as Slurm's job {ids[0]}{notes}"
+
+
+def _gpu_notes(job: Job, plan: Plan) -> Iterator[str]:
+    """Yield what the job asks of its GPUs that Slurm cannot give."""
+    if job.share and not settings_of(job, plan).get("shards") and not has_part_of_a_gpu(job, plan):
+        yield "a share of a GPU takes a whole one; if the cluster has shards, say how many with `shards`"
+    if job.gpu_memory:
+        yield "`gpu_memory` chooses no card and no share; name a kind of card with `gres` or `constraint`"
 
 
 def _send_the_rest(terminal: Terminal, handover: Handover, folder: Path) -> None:
@@ -182,16 +191,19 @@ class Submission:
 
     def unhonoured(self) -> Iterator[str]:
         """Yield what the file asks for that only sweepflow's own queue does."""
-        plan = self.handover.compiled.plan
+        plan, jobs = self.handover.compiled.plan, self.handover.jobs
         if plan.reservations:
             yield "reservations are left out, since Slurm chooses the GPUs"
-        if plan.max_parallel and len(self.scripts) > 1:
+        if (plan.max_parallel or plan.entry_max_parallel) and len(self.scripts) > 1:
             yield "`max_parallel` holds within each array only"
-        if plan.order == "packed" or len({job.priority for job in self.handover.jobs}) > 1:
+        if plan.order == "packed" or len({job.priority for job in jobs}) > 1:
             yield "jobs are sent in order of priority, and Slurm decides when each starts"
         if plan.notify:
             yield "`notify` needs Airflow; Slurm has `mail-type` and `mail-user`"
-        warnings = (warning_of(job, settings_of(job, plan)) for job in self.handover.jobs)
+        if any(job.preemptible for job in jobs):
+            yield "`preemptible` does nothing; the cluster's partitions and QOS decide that"
+        yield from dict.fromkeys(note for job in jobs for note in _gpu_notes(job, plan))
+        warnings = (warning_of(job, settings_of(job, plan)) for job in jobs)
         if any(warning and not warning.requeue for warning in warnings):
             yield "`signal` only warns a job; with `requeue: true` it is also stopped and queued again"
 

@@ -56,6 +56,8 @@ class _Kind(NamedTuple):
     must_end: frozenset[str]
     # An array may hold several priorities, with the most urgent first.
     priority: float | None
+    # Their entry, if it has a `max_parallel` of its own.
+    limited: str | None
 
 
 def batches_of(jobs: Sequence[Job], plan: Plan, away: Mapping[str, str], array_size: int) -> list[Batch]:
@@ -83,9 +85,9 @@ def _by_kind(jobs: Sequence[Job], plan: Plan, unfinished: set[str]) -> dict[_Kin
             resources = replace(resources, minutes=0)
         awaited = unfinished.intersection(upstream(job))
         needed = frozenset(n for n in job.needs if n in awaited and not plan.by_id[n].allow_failure)
-        kind = _Kind(
-            resources, needed, frozenset(awaited - needed), None if resources.in_arrays else job.priority
-        )
+        priority = None if resources.in_arrays else job.priority
+        limited = job.name if job.name in plan.entry_max_parallel else None
+        kind = _Kind(resources, needed, frozenset(awaited - needed), priority, limited)
         kinds.setdefault(kind, []).append(job)
     return kinds
 

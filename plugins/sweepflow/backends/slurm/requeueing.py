@@ -64,7 +64,7 @@ class TimeLimit:
     def review(self, job: Job, attempt: Attempt) -> Attempt:
         """Correct the guard's verdict with what only Slurm knows: whether the job is being requeued."""
         assert self._folder
-        if attempt.outcome in ("stopped", "accepted") and attempt.cause != TIME_LIMIT:
+        if attempt.outcome in ("stopped", "accepted", "pruned", "preempted") and attempt.cause != TIME_LIMIT:
             return attempt
         found = self._details() if self._warning or "requeue" in job.command else None
         self.is_requeued = bool(found and found.restarts > self.restarts)

@@ -13,11 +13,14 @@ from sweepflow.spec.schema.slurm import DERIVED, MOST_WARNING_SECONDS, signal_op
 # An option with no value is a flag.
 Options = tuple[tuple[str, str | None], ...]
 
-_OURS = ("time_factor", "mode", "bundle", "log_dir", "srun")
+_OURS = ("time_factor", "mode", "bundle", "log_dir", "srun", "shards")
 _GPUS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _NEED_GPUS = (*_GPUS, "cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpu-bind", "gpu-freq", "gres-flags")
 _TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
 _CPUS = ("cpus-per-task", "cpus-per-gpu")
+_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+# The generic resources by which Slurm gives out parts of a GPU.
+_GPU_PARTS = ("shard", "mps")
 _CPUS_FOR_A_GPU = 4
 _CHOOSE_LIMITS = ("account", "partition", "qos")
 
@@ -79,6 +82,9 @@ def warning_of(job: Job, settings: Mapping[str, Any]) -> TimeWarning | None:
 def settings_of(job: Job, plan: Plan) -> dict[str, Any]:
     """Return the job's `slurm` settings, over those of the plan that apply to it."""
     given = {**(plan.slurm or {})} if job.gpus else _without_gpus(plan.slurm or {})
+    # What a job asks for itself outranks a size for all jobs. `false` says that the cluster counts none.
+    outranked = (*(_CPUS if job.cpus else ()), *(_MEMORY if job.memory else ()))
+    given = {key: value for key, value in given.items() if key not in outranked or value is False}
     given |= job.slurm or {}
     return {key: value for key, value in given.items() if value != "" or key not in DERIVED}
 
@@ -90,7 +96,8 @@ def resources_of(job: Job, plan: Plan) -> SbatchOptions:
             "sweepflow follows jobs on one cluster", "export SLURM_CLUSTERS in place of `clusters`"
         )
     options = {key: value for key, value in given.items() if key not in _OURS and value is not False}
-    options = _derived(job, options, srun=bool(given.get("srun"))) | options | _gres(job, options)
+    gres = _gres(job, options, given.get("shards"))
+    options = _derived(job, options, srun=bool(given.get("srun"))) | options | gres
     options = {key: value for key, value in options.items() if given.get(key) is not False}
     if warning := warning_of(job, given):
         options["signal"] = warning.option
@@ -110,19 +117,42 @@ def _derived(job: Job, given: Mapping[str, Any], *, srun: bool) -> dict[str, Any
         found["ntasks-per-node"] = tasks
     if given.keys().isdisjoint(_CPUS):
         shared_by = tasks if "ntasks-per-node" in found else max(job.gpus, 1)
-        found["cpus-per-task"] = max(_CPUS_FOR_A_GPU * job.gpus // shared_by, 1)
+        usual = int(_CPUS_FOR_A_GPU * (job.share or job.gpus)) // shared_by
+        asked = math.ceil(job.cpus / _tasks_on_a_node(job, given | found))
+        found["cpus-per-task"] = max(asked or usual, 1)
+    if job.memory and given.keys().isdisjoint(_MEMORY):
+        # Slurm's M is 2**20 bytes.
+        found["mem"] = f"{math.ceil(job.memory / 2**20)}M"
     return found
 
 
-def _gres(job: Job, given: Mapping[str, Any]) -> dict[str, str]:
-    """Return the job's `gres` option. `gres: gpu:TYPE` names a kind, and each job adds its own count."""
-    if not job.gpus or not given.keys().isdisjoint(_GPUS):
-        return {}
+def _tasks_on_a_node(job: Job, options: Mapping[str, Any]) -> float:
+    factors = {"ntasks-per-node": 1, "ntasks-per-gpu": job.gpus, "ntasks": 1 / job.nodes}
+    given = ((str(options.get(key)), factor) for key, factor in factors.items())
+    return next((int(text) * factor for text, factor in given if text.isdecimal()), 1) or 1
+
+
+def has_part_of_a_gpu(job: Job, plan: Plan) -> bool:
+    """Return whether Slurm is asked for part of a GPU, which other jobs may then have parts of."""
+    return any(map(_is_gpu_part, _parts(dict(resources_of(job, plan).options).get("gres"))))
+
+
+def _gres(job: Job, given: Mapping[str, Any], shards: int | None) -> dict[str, str]:
+    """Return the job's `gres` option. `gres: gpu:TYPE` names a kind, and each job adds its own count.
+
+    `shards`: how many the cluster cuts each GPU into, if it does.
+    """
     parts = _parts(given.get("gres"))
+    if not job.gpus or not given.keys().isdisjoint(_GPUS) or any(map(_is_gpu_part, parts)):
+        return {}
     if not any(map(_is_gpu, parts)):
         parts.append("gpu")
+    wanted = math.ceil(round(job.share * (shards or 0), 6))
+    name, many = ("shard", wanted) if 0 < wanted < (shards or 0) else ("gpu", job.gpus)
     counted = (
-        f"{part}:{job.gpus}" if _is_gpu(part) and not part.rpartition(":")[2].isdecimal() else part
+        f"{name}{part.removeprefix('gpu')}:{many}"
+        if _is_gpu(part) and not part.rpartition(":")[2].isdecimal()
+        else part
         for part in parts
     )
     return {"gres": ",".join(counted)}
@@ -141,6 +171,10 @@ def _parts(gres: object) -> list[str]:
 
 def _is_gpu(gres: str) -> bool:
     return gres.partition(":")[0] == "gpu"
+
+
+def _is_gpu_part(gres: str) -> bool:
+    return gres.partition(":")[0] in _GPU_PARTS
 
 
 def _minutes(job: Job, factor: float) -> int | None:

@@ -53,7 +53,8 @@ class ScriptWriter:
         stem = f"{logs / name}".replace("%", "%%") + (".%A_%a" if batch.is_array else ".%j")
         options: dict[str, str | None] = {"job-name": name}
         if batch.is_array:
-            throttle = f"%{self.plan.max_parallel}" if self.plan.max_parallel else ""
+            limits = (self.plan.max_parallel, self.plan.entry_max_parallel.get(batch.jobs[0].name))
+            throttle = f"%{min(filter(None, limits))}" if any(limits) else ""
             options["array"] = f"0-{len(batch.bundles) - 1}{throttle}"
         if batch.resources.minutes:
             options["time"] = time_limit(batch.resources.minutes)
