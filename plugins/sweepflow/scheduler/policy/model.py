@@ -49,6 +49,8 @@ class Running:
     saved: float | None = None
     # The stop that it has been asked for, as its record will name it.
     stopping: str = ""
+    # The attempt's token, for the caller. The policy ignores it.
+    token: str = ""
 
 
 @dataclass(frozen=True, slots=True)
