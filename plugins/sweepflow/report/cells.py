@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sweepflow.metrics.numbers import number_in
 from sweepflow.report.model import Comparison, Difference, JoinedTable, Report, Result, Row, Table
 from sweepflow.util.words import count, some
 
@@ -29,6 +30,11 @@ class TextTable:
     # The best rows, for forms that have no bold.
     best: frozenset[int] = frozenset()
 
+    @property
+    def name_width(self) -> int:
+        """How many characters the longest name of a row has."""
+        return max((sum(map(len, row[: self.names])) for row in self.rows), default=0)
+
 
 def printable(text: str) -> str:
     """Return the text without line breaks and terminal escapes, which would break a table."""
@@ -49,14 +55,24 @@ def setting_of(table: Table, row: Row) -> str:
     return " ".join(f"{axis}={row.labels.get(axis, NOTHING)}" for axis in varying(table)) or table.name
 
 
+def name_of(table: Table, row: Row, axes: Iterable[str]) -> str:
+    """Return a row's values of these axes, in their short forms."""
+    return " · ".join(table.short_labels[a][row.labels[a]] if a in row.labels else NOTHING for a in axes)
+
+
+def words_of(table: Table, row: Row) -> str:
+    """Return a row's short name for a place with no heading, where a bare number needs its axis."""
+    values = {axis: name_of(table, row, [axis]) for axis in varying(table)}
+    return " · ".join(text if number_in(text) is None else f"{axis}={text}" for axis, text in values.items())
+
+
 def leader(report: Report) -> str:
     """Return the winning row of the first table that has one, in a few words."""
     for table in report.tables:
         for row in (row for row in table.rows if row.best and len(table.all_rows) > 1):
             metric = table.deciding or ""
-            words = (
-                f"{' · '.join(row.labels.values())}: {metric} {cell(row, metric, style_of(table, metric))}"
-            )
+            figure = cell(row, metric, style_of(table, metric))
+            words = f"{words_of(table, row)}: {metric} {figure}"
             close = table.lead and table.lead.by.test and not table.lead.by.significant
             return words + (" (stale)" if row.stale else "") + (", too close to call" if close else "")
     return ""

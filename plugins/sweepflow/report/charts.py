@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from sweepflow.metrics import Curve
 from sweepflow.report import series
 from sweepflow.report.cells import NOTHING, cell, main_metrics, setting_of, style_of, varying
+from sweepflow.report.labels import elided
 from sweepflow.report.model import Row, Table
 
 WIDTH, HEIGHT, LEFT, TOP, RIGHT, BOTTOM = 440, 230, 52, 10, 428, 204
+_LETTER_WIDTH, _MOST_TICKS = 6, 6
 _MOST_POINTS = 200
 _MOST_LINES = 100
 _MOST_DOTS = 2500
@@ -132,12 +134,14 @@ def scatter_plots(table: Table) -> Iterator[Plot]:
 def _axis_ticks(points: series.AxisPoints, xs: "_Scale") -> list[tuple[float, str]]:
     named: list[tuple[float, str]]
     if points.categories:
-        named = [(place, label[:12]) for place, label in enumerate(points.categories)]
+        room = (RIGHT - LEFT) // _LETTER_WIDTH // min(len(points.categories), _MOST_TICKS)
+        named = [(place, elided(label, room)) for place, label in enumerate(points.categories)]
     elif points.log:
         named = [(power, f"{10.0**power:g}") for power in range(math.ceil(xs.low), math.floor(xs.high) + 1)]
     else:
         return xs.ticks(LEFT, RIGHT)
-    return [(round(xs.place(place, LEFT, RIGHT), 1), text) for place, text in named[:: len(named) // 7 + 1]]
+    every = len(named) // (_MOST_TICKS + 1) + 1
+    return [(round(xs.place(place, LEFT, RIGHT), 1), text) for place, text in named[::every]]
 
 
 def plots(table: Table) -> Iterator[Plot]:

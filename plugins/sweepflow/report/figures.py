@@ -17,6 +17,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from sweepflow.metrics import Curve
 from sweepflow.report import cells, series
+from sweepflow.report.labels import elided
 from sweepflow.report.model import Report, Row, Table
 from sweepflow.report.tables import mean_of
 
@@ -107,7 +108,9 @@ def _curves(table: Table, rows: Sequence[Row], metric: str, along: str) -> Figur
             lines.append(
                 _draw_band(plot, curves, _COLOURS[place % len(_COLOURS)], _DASHES[place % len(_DASHES)])
             )
-            labels.append(_text(series.name_of(row, axes) or table.name) + (" (stale)" if row.stale else ""))
+            labels.append(
+                _text(cells.name_of(table, row, axes) or table.name) + (" (stale)" if row.stale else "")
+            )
             banded = banded or len(curves) > 1
     values = np.concatenate([line.get_ydata() for line in plot.lines])
     values = values[np.isfinite(values)]
@@ -191,7 +194,7 @@ def _against_axis(table: Table, points: series.AxisPoints, metric: str, axis: st
     others = [each for each in cells.varying(table) if each != axis]
     groups: dict[str, list[tuple[float, Row]]] = {}
     for place, row in sorted(zip(_spread_out(points), points.rows, strict=True), key=lambda pair: pair[0]):
-        groups.setdefault(series.name_of(row, others), []).append((place, row))
+        groups.setdefault(cells.name_of(table, row, others), []).append((place, row))
     joined = bool(others) and len(groups) <= min(len(_COLOURS), len(points.rows) / 2)
     if not joined:
         groups = {"": [each for group in groups.values() for each in group]}
@@ -254,5 +257,4 @@ def _label_ticks(plot: Axes, places: Any, labels: Sequence[str], room: int) -> N
 
 def _text(text: str) -> str:
     """Return a user's text as a label: of bounded length, and never read as a formula."""
-    text = cells.printable(text)
-    return (text if len(text) <= 48 else f"{text[:23]}…{text[-24:]}").replace("$", r"\$")
+    return elided(cells.printable(text), 48).replace("$", r"\$")

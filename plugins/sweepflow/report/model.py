@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from sweepflow.metrics import Readings
 from sweepflow.plan import Job
+from sweepflow.report.labels import short_labels
 
 At = Literal["last", "best"]
 
@@ -101,7 +103,7 @@ class Lead:
     by: Difference
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Table:
     """The jobs of one entry."""
 
@@ -123,6 +125,11 @@ class Table:
     @property
     def deciding(self) -> str | None:
         return next(iter(self.goals), None)
+
+    @cached_property
+    def short_labels(self) -> Mapping[str, Mapping[str, str]]:
+        """By axis, each value's form for a legend or a tick."""
+        return short_labels(row.labels for row in self.all_rows)
 
 
 @dataclass(frozen=True)

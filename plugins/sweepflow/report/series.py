@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweepflow.metrics import Curve
-from sweepflow.report.cells import NOTHING, varying
+from sweepflow.report.cells import name_of, varying
 from sweepflow.report.model import Row, Table
 from sweepflow.report.tables import mean_of, ranked
 
@@ -54,10 +54,6 @@ class AxisPoints:
     # For an axis that is not numeric: the label at 0, 1 and so on.
     categories: Sequence[str] = ()
     log: bool = False
-
-
-def name_of(row: Row, axes: Sequence[str]) -> str:
-    return " · ".join(row.labels.get(axis, NOTHING) for axis in axes)
 
 
 def plotted_rows(table: Table) -> list[Row]:
@@ -115,7 +111,7 @@ def grid_of(table: Table) -> Grid | None:
     """Return the layout of a table's heat maps, unless they would be mostly empty or too large."""
     if not (axes := varying(table)):
         return None
-    at = {(name_of(row, axes[:-1]), name_of(row, axes[-1:])): row for row in table.all_rows}
+    at = {(name_of(table, row, axes[:-1]), name_of(table, row, axes[-1:])): row for row in table.all_rows}
     lines, columns = (list(dict.fromkeys(key[side] for key in at)) for side in (0, 1))
     size = len(lines) * len(columns)
     # Sampled points have a line or a column each, however short the other side is.
@@ -134,5 +130,6 @@ def axis_points(table: Table, metric: str, axis: str) -> AxisPoints:
         return AxisPoints(
             rows, [float(each) for each in values], log=0 < min(values) <= max(values) / _LOG_SPAN
         )
-    categories = list(dict.fromkeys(row.labels[axis] for row in rows))
-    return AxisPoints(rows, [categories.index(row.labels[axis]) for row in rows], categories)
+    names = [name_of(table, row, [axis]) for row in rows]
+    categories = list(dict.fromkeys(names))
+    return AxisPoints(rows, list(map(categories.index, names)), categories)
