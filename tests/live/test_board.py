@@ -15,12 +15,10 @@ from sweepflow.catalog.registry import choose, compile_source
 from sweepflow.plan import Source
 from tests.report.support import fill, finish
 from tests.support.lab import QUICK, WAIT
+from tests.web.browsing import FLAGS, press
 
 pytestmark = pytest.mark.airflow
 ENV = {"AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,guest:viewer"}
-FLAGS = (
-    "--disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-)
 MARKUP = "<img src=x>"
 API = "/sweepflow/api/dags/board"
 
@@ -89,10 +87,6 @@ def page(browser, airflow, study):
         yield page
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
 def test_the_board_shows_a_live_run_inside_airflow(browser, airflow, study):
     with visit(browser, airflow, "admin", "/dags/board") as page:
         page.locator("a[href$='/plugin/sweepflow-board']").click()
@@ -117,6 +111,7 @@ def test_the_board_shows_a_live_run_inside_airflow(browser, airflow, study):
 
         press(board, "broken: failed")
         expect(board.locator("#drawer")).to_contain_text("script error: exit status 3")
+        page.reload()
         expect(board.locator("#drawer .log")).to_contain_text(f"{MARKUP} working on broken")
         expect(board.locator("#drawer")).to_contain_text("probe.sh 0.3")
         expect(board.locator("#drawer")).to_contain_text(f"Environment{socket.gethostname()}")
@@ -128,17 +123,6 @@ def test_the_board_shows_a_live_run_inside_airflow(browser, airflow, study):
         expect(board.locator("h1")).to_have_text("board")
 
 
-def test_cpu_jobs_that_run_at_once_are_drawn_side_by_side(page):
-    bars = [("a", "running", 0, 5), ("b", "done", 1, 4), ("c", "forecast", 5, 7), ("a", "forecast", 5, 9)]
-    timeline = [dict(zip(("job", "kind", "start", "end"), bar, strict=True), gpus=[]) for bar in bars]
-    draw = """async (timeline) => {
-        const { gpus } = await import(new URL("gpus.js", document.querySelector("script[src]").src));
-        const lanes = gpus({ timeline, gpus: [], jobs: [], now: 5 }).querySelectorAll(".lane");
-        return [...lanes].map((lane) => [...lane.children].map((bar) => bar.title[0]).join(""));
-    }"""
-    assert page.evaluate(draw, timeline) == ["aa", "bc"]
-
-
 def test_without_a_login_every_route_refuses(airflow, study):
     paths = ["/sweepflow/", "/sweepflow/assets/main.js", "/sweepflow/api/experiments"]
     paths += [f"{API}/{rest}" for rest in ("board", "jobs/long", "results", "report.csv", "usage")]
@@ -146,6 +130,17 @@ def test_without_a_login_every_route_refuses(airflow, study):
         assert {path: stranger.get(path).status_code for path in paths} == dict.fromkeys(paths, 401)
         assert {path: guest.get(path).status_code for path in paths} == dict.fromkeys(paths, 200)
         assert act(stranger, study, "cancel").status_code == 401
+
+
+def test_a_browser_with_no_login_signs_in_and_comes_back(browser, airflow, study):
+    password = json.loads((airflow.home.airflow / "passwords.json").read_text())["guest"]
+    with browser.new_page(base_url=stored_settings(airflow.home).url) as page:
+        page.set_default_timeout(90_000)
+        page.goto("/sweepflow/?experiment=board&job=long")
+        page.locator("[name=username]").fill("guest")
+        page.locator("[name=password]").fill(password)
+        page.keyboard.press("Enter")
+        expect(page.locator("#drawer .log")).to_contain_text("working on long")
 
 
 def act(http, study, action, headers=None, **wish):

@@ -30,8 +30,13 @@ def apps() -> list[dict[str, Any]]:
     return [{"name": "sweepflow", "url_prefix": PREFIX, "app": _LazyApp()}]
 
 
+def airflow_path() -> str:
+    """Return the path under which browsers reach Airflow, without a final slash."""
+    return urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+
+
 def views() -> list[dict[str, Any]]:
-    page = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/") + PREFIX + "/"
+    page = f"{airflow_path()}{PREFIX}/"
     shared = {"name": "Board", "icon": _icon("#7f92b2"), "icon_dark_mode": _icon("#c3cde0")}
     return [
         {**shared, "destination": "nav", "url_route": "sweepflow", "href": page, "nav_top_level": True},

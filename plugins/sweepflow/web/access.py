@@ -27,6 +27,11 @@ def may(user: BaseUser, permission: Permission, dag_id: str) -> bool:
     return True
 
 
+def is_signed_out(error: HTTPException) -> bool:
+    """Return whether signing in would help. Airflow answers 403 to a token that an older secret signed."""
+    return error.status_code == 401 or error.detail == "Invalid JWT token"
+
+
 def _from_our_own_page(request: Request) -> None:
     """The login is a cookie, which a browser also sends for a page on another port of this host.
 

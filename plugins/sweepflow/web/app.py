@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.core_api.security import GetUserDep, get_user
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
 from sweepflow.catalog.registry import ExperimentRef, experiment_refs
@@ -40,7 +41,7 @@ from sweepflow.state.run import (
 from sweepflow.status.usage import moment_of, usage_of
 from sweepflow.store.experiment import Experiment, is_active
 from sweepflow.store.home import Home
-from sweepflow.web import AIRFLOW_APP, access
+from sweepflow.web import AIRFLOW_APP, PREFIX, access, airflow_path
 from sweepflow.web.data import Rights, accepted_in_words, board_data, job_data
 
 # One request reads at a time. That keeps the kept records whole, and leaves most of the API server to the
@@ -138,6 +139,16 @@ Chosen = Annotated[Choice, Depends(_choice)]
 @app.exception_handler(SweepflowError)
 def _explain(_request: Request, error: SweepflowError) -> Response:
     return _json({"detail": error.in_one_line()}, 409)
+
+
+@app.exception_handler(HTTPException)
+def _refuse(request: Request, error: HTTPException) -> Response:
+    """Send a browser that has no login to Airflow's form, and from there back to the same page."""
+    signed_out = access.is_signed_out(error)
+    if signed_out and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        page = f"{airflow_path()}{PREFIX}/" + (f"?{request.url.query}" if request.url.query else "")
+        return RedirectResponse(f"{airflow_path()}/api/v2/auth/login?{urlencode({'next': page})}")
+    return _json({"detail": error.detail, "signedOut": signed_out}, error.status_code)
 
 
 @app.get("/")

@@ -2,13 +2,14 @@
 
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sweepflow.catalog.registry import ExperimentRef
 from sweepflow.metrics.files import is_inside
 from sweepflow.plan import Job
+from sweepflow.report.labels import short_labels
 from sweepflow.state.accepting import Accepted, is_stale
 from sweepflow.state.actions import ACTIONS, JobAction
 from sweepflow.state.provenance import provenance_of
@@ -55,6 +56,8 @@ def board_data(run_state: RunState, others: Sequence[RunState], ref: ExperimentR
         "firstLook": status.first_look,
         "notes": status.notes,
         "mayReadOutput": rights.read_output,
+        "plan": ref.plan,
+        "shortLabels": _short_labels(run_state.context.jobs),
         "jobs": [_job(job, each, offers.get(job.id, []), rights) for job, each in pairs],
         "failures": [_failure(group, rights) for group in failures_by_cause(status.jobs)],
         "gpus": [_device(each, rights) for each in devices([run_state, *others], going)],
@@ -114,10 +117,28 @@ def _offers(run_state: RunState, statuses: Sequence[JobStatus], active: bool) ->
     return offers
 
 
+def _entry(job: Job) -> str:
+    return job.name if job.name != job.id else ""
+
+
+def _short_labels(jobs: Iterable[Job]) -> Data:
+    """Return, by entry and axis, the labels that have a shorter form. As pairs, which keep any key."""
+    entries: dict[str, list[Mapping[str, str]]] = {}
+    for job in jobs:
+        entries.setdefault(_entry(job), []).append(job.labels)
+    return {
+        entry: [
+            (axis, [pair for pair in forms.items() if pair[0] != pair[1]])
+            for axis, forms in short_labels(labels).items()
+        ]
+        for entry, labels in entries.items()
+    }
+
+
 def _job(job: Job, status: JobStatus, offers: list[str], rights: Rights) -> Data:
     return {
         "id": job.id,
-        "entry": job.name if job.name != job.id else "",
+        "entry": _entry(job),
         "labels": list(job.labels.items()),
         "state": status.state if status.chosen or status.state != "waiting" else "skipped",
         "reason": rights.tell(status.reason),
@@ -136,4 +157,5 @@ def _device(device: Device, rights: Rights) -> Data:
     data = asdict(device) | {"taken": rights.tell(device.taken)}
     if device.tenant and device.tenant.experiment in rights.hidden:
         data["tenant"] |= {"experiment": "", "job": ""}
+    data["tenants"] = [data["tenant"]] if device.tenant else []
     return data

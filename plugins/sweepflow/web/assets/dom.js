@@ -20,6 +20,10 @@ export function select(label, handler, options, chosen) {
   return h("select", { "aria-label": label, "data-set": handler }, options.map(option));
 }
 
+/** A field whose handler hears every key. */
+export const searchBox = (label, handler, value) =>
+  h("input", { type: "search", value, placeholder: "find: words or axis=value", "aria-label": label, "data-type": handler });
+
 /** Changes only what differs, so that a refresh keeps the focus, the scroll, a selection and what is open. */
 export function draw(id, ...children) {
   morph(document.getElementById(id), h("div", null, children));

@@ -3,15 +3,17 @@
 import { does, h } from "./dom.js";
 import { taskUrl } from "./host.js";
 import { jobList } from "./lists.js";
+import { matches } from "./names.js";
 import { byState, clock, count, span } from "./words.js";
 
 const VERBS = { hold: "Hold", release: "Release", retry: "Retry", cancel: "Cancel", accept: "Accept" };
 
-export function chosenJobs(board, { id, ids, entry, state, where = [] }) {
+export function chosenJobs(board, { id, ids, entry, state, find, where = [] }) {
   const named = ids && new Set(ids);
   return board.jobs.filter((job) =>
     (id ?? job.id) === job.id && (entry ?? job.entry) === job.entry && (state ?? job.state) === job.state &&
-    (!named || named.has(job.id)) && where.every(([axis, value]) => (job.labels.get(axis) ?? null) === value));
+    (!named || named.has(job.id)) && matches(job, find) &&
+    where.every(([axis, value]) => (job.labels.get(axis) ?? null) === value));
 }
 
 export function drawer(board, view) {
@@ -24,12 +26,12 @@ export function drawer(board, view) {
     job ? standing(job) : h("p.muted", null, byState(jobs).map(([s, its]) => `${its.length} ${s}`).join(", ") || "No jobs."),
     h("div.actions", null, buttons(jobs, view),
       job && h("a", { href: taskUrl(board, job.id), ...does("leave", taskUrl(board, job.id)) }, "Airflow task")),
-    job ? view.detail?.id === job.id && detail(view.detail, board) : h("div", null, jobList(jobs)),
+    job ? view.detail?.id === job.id && detail(view.detail, board) : h("div", null, jobList(jobs, "drawer", view.shown)),
   ];
 }
 
-function titleOf({ id, title, entry, state, where = [] }) {
-  const parts = [entry, ...where.map(([axis, value]) => `${axis}=${value ?? "–"}`), state];
+function titleOf({ id, title, entry, state, find, where = [] }) {
+  const parts = [entry, ...where.map(([axis, value]) => `${axis}=${value ?? "–"}`), state, find && `“${find}”`];
   return id ?? title ?? (parts.filter(Boolean).join(" · ") || "single jobs");
 }
 

@@ -1,15 +1,29 @@
 // Living inside Airflow's page: its server, its theme and its links.
 
+// Long enough for the results of a very large plan. A connection that hangs must still be told.
+const PATIENCE_MS = 120000;
+// What a proxy answers for an Airflow that is down.
+const GATEWAY_ERRORS = [502, 503, 504];
+
+/** What the server said to a request. */
 export class Refusal extends Error {}
+export class SignedOut extends Error {}
+export class NoAnswer extends Error {}
 
 export async function ask(path, body) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json", "X-Sweepflow": "1" } };
-  const response = await fetch(`api/${path}`, body ? { ...post, body: JSON.stringify(body) } : {});
-  if (response.ok) return response.json();
-  if (response.status === 401) throw new Refusal("Your login has ended. Reload the page to sign in again.");
-  const { detail } = await response.json().catch(() => ({}));
+  const post = { method: "POST", headers: { "Content-Type": "application/json", "X-Sweepflow": "1" }, body: JSON.stringify(body) };
+  const lost = () => {
+    throw new NoAnswer("Airflow does not answer. Running jobs go on without it.");
+  };
+  const response = await fetch(`api/${path}`, { ...(body && post), signal: AbortSignal.timeout(PATIENCE_MS) }).catch(lost);
+  if (response.ok) return response.json().catch(lost);
+  if (GATEWAY_ERRORS.includes(response.status)) lost();
+  const { detail, signedOut } = await response.json().catch(() => ({}));
+  if (signedOut) throw new SignedOut("Your login has ended.");
   throw new Refusal(typeof detail === "string" ? detail : `Airflow answered ${response.status}.`);
 }
+
+export const signInUrl = () => new URL(`../api/v2/auth/login?${new URLSearchParams({ next: parent.location.href })}`, location.href).href;
 
 /** Outside Airflow's frame, the system's theme holds. */
 export function followTheme() {

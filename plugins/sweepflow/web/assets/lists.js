@@ -1,9 +1,10 @@
 // What failed, by cause, and what waits, in the order in which it should start.
 
-import { does, h } from "./dom.js";
+import { does, h, searchBox } from "./dom.js";
+import { matches, nameTag } from "./names.js";
 import { count } from "./words.js";
 
-const MOST_ROWS = 200;
+export const PAGE_ROWS = 200;
 const MOST_NAMED = 3;
 
 export function failures(board) {
@@ -17,25 +18,34 @@ export function failures(board) {
         h("b", null, `${jobs.length} × ${reason}`)),
       line && h("code.cut", { title: line }, line),
       h("div.named", null,
-        jobs.slice(0, MOST_NAMED).map((id) => h("button.link", does("pick", { id }), id)),
+        jobs.slice(0, MOST_NAMED).map((id) => h("button.link", does("pick", { id }), nameTag(board.byId.get(id)))),
         jobs.length > MOST_NAMED && h("span.muted", null, `and ${jobs.length - MOST_NAMED} more`))))),
   ];
 }
 
-export function queue(board) {
-  const jobs = board.jobs.filter((job) => ["waiting", "held"].includes(job.state));
+export function queue(board, { find, shown }) {
+  const isQueued = (job) => ["waiting", "held"].includes(job.state);
+  const [all, found] = [board.jobs.filter(isQueued), board.jobs.filter((job) => matches(job, find))];
   // First what no forecast will start: it waits for a person or for a file.
-  jobs.sort((a, b) => (a.start ?? 0) - (b.start ?? 0));
+  const jobs = found.filter(isQueued).sort((a, b) => (a.start ?? 0) - (b.start ?? 0));
+  const total = all.length ? count(all.length, "job") : "empty";
   return [
-    h("div.title", null, h("h2", null, "Queue"), h("span.muted", null, jobs.length ? count(jobs.length, "job") : "empty")),
-    h("div.scroll.waiting-list", null, jobList(jobs)),
+    h("div.title", null, h("h2", null, "Queue"), h("span.muted", null, find && all.length ? `${jobs.length} of ${total}` : total),
+      h("span.choices", null, searchBox("Find jobs", "find", find))),
+    find && (found.length
+      ? h("button.link", does("pick", { find }), `Choose ${found.length > 1 ? "all " : ""}${count(found.length, "matching job")}, queued or not`)
+      : h("p.muted", null, "No job matches.")),
+    h("div.scroll.waiting-list", null, jobList(jobs, "queue", shown)),
   ];
 }
 
-export function jobList(jobs) {
+/** `shown` has the number of rows that the user has asked for, by the list's name. */
+export function jobList(jobs, list, shown) {
+  const most = shown[list] ?? PAGE_ROWS;
+  const rest = jobs.length - most;
   return [
-    jobs.slice(0, MOST_ROWS).map((job) => h("button.plain.line", { ...does("pick", { id: job.id }), title: job.reason },
-      h(`i.dot.${job.state}`, { title: job.state }), h("span.cut", null, job.id), h("span.muted.cut", null, job.reason))),
-    jobs.length > MOST_ROWS && h("p.muted", null, `and ${count(jobs.length - MOST_ROWS, "more job")}`),
+    jobs.slice(0, most).map((job) => h("button.plain.line", does("pick", { id: job.id }),
+      h(`i.dot.${job.state}`, { title: job.state }), nameTag(job), h("span.muted", null, job.reason))),
+    rest > 0 && h("button.link.more-rows", does("more", list), `Show ${Math.min(rest, PAGE_ROWS)} more${rest > PAGE_ROWS ? ` of ${rest.toLocaleString("en")}` : ""}`),
   ];
 }

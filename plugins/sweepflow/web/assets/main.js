@@ -1,31 +1,48 @@
 // Fetches the board again and again, draws it, and carries out what is clicked.
 
-import { draw, h } from "./dom.js";
+import { readAddress, writeAddress } from "./address.js";
+import { does, draw, h } from "./dom.js";
 import { chosenJobs, drawer } from "./drawer.js";
 import { gpus } from "./gpus.js";
-import { ask, followTheme, leaveFor, Refusal } from "./host.js";
-import { failures, queue } from "./lists.js";
+import { ask, followTheme, leaveFor, NoAnswer, Refusal, SignedOut, signInUrl } from "./host.js";
+import { failures, PAGE_ROWS, queue } from "./lists.js";
 import { matrix } from "./matrix.js";
+import { nameJobs } from "./names.js";
 import { queryOf, resultsOptions, resultsTitle } from "./results.js";
 import { summary } from "./summary.js";
 import { usage } from "./usage.js";
+import { timeOfDay } from "./words.js";
 
 const REFRESH_MS = 2000;
-const RESULTS_MS = 20000;
+const RESULTS_MS = 10000;
 // On a large plan, rest this many times as long as an answer took: the same server answers the tasks.
 const REST_FACTOR = 10;
 const OPTIONS = ["metric", "at", "include_stale", "against", "top"];
+const LAYOUT = ["entry", "rows", "columns", "find"];
 
 const pinned = new URLSearchParams(location.search).get("dag");
 const element = (id) => document.getElementById(id);
 // What the user has chosen. An answer that arrives for an earlier view is dropped.
-let view = viewOf(pinned, []);
+let view = viewInAddress();
 let board = null;
 let looks = 0;
 let timer, toastTimer;
 
 function viewOf(experiment, experiments, real = false) {
-  return { experiment, experiments, real, choice: null, options: {}, results: { due: 0, ended: null, html: "" }, usage: { due: 0, since: "" } };
+  const parts = { results: { due: 0, ended: null, html: "" }, usage: { due: 0, since: "" } };
+  return { experiment, experiments, real, choice: null, options: {}, shown: {}, ...parts };
+}
+
+function viewInAddress() {
+  const { experiment, job, real } = readAddress(["experiment", "job", "real"]);
+  const chosen = { choice: job ? { id: job } : null, options: readAddress(OPTIONS), ...readAddress(LAYOUT) };
+  return { ...viewOf(pinned ?? experiment, [], real === "true"), ...chosen };
+}
+
+function keepInAddress() {
+  const of = (keys, values) => Object.fromEntries(keys.map((key) => [key, values[key]]));
+  const chosen = { experiment: !pinned && view.experiment, job: view.choice?.id, real: view.real };
+  writeAddress({ ...chosen, ...of(LAYOUT, view), ...of(OPTIONS, view.options) });
 }
 
 const pathOf = (rest) => `dags/${encodeURIComponent(view.experiment)}/${rest}?real=${view.real}`;
@@ -37,19 +54,29 @@ async function refresh() {
   try {
     if (!document.hidden || !board) rest = Math.max(rest, (await load(() => look === looks)) * REST_FACTOR);
   } catch (error) {
-    const why = error instanceof Refusal ? error.message : "Airflow does not answer. Running jobs go on without it.";
-    if (look === looks) draw("trouble", why, board && " This is the last that was seen.");
-    if (!(error instanceof Refusal)) console.error(error);
+    if (look === looks) showTrouble(error);
   }
   if (look === looks) timer = setTimeout(refresh, rest);
+}
+
+function showTrouble(error) {
+  const expected = [Refusal, SignedOut, NoAnswer].some((kind) => error instanceof kind);
+  if (!expected) reportError(error);
+  draw("trouble", expected ? error.message : `The board could not be drawn: ${error.message}.`,
+    board && ` This is how things stood at ${timeOfDay(board.now, true)}.`,
+    error instanceof NoAnswer && " The board keeps trying.",
+    error instanceof SignedOut && [" ", h("a", { href: signInUrl(), ...does("leave", signInUrl()) }, "Sign in again")]);
 }
 
 /** Returns how long the board took. */
 async function load(isLatest) {
   if (!pinned) {
     view.experiments = await ask("experiments");
-    view.experiment ??= view.experiments[0]?.name;
-    if (!view.experiment) throw new Refusal("There is no experiment yet. Start one with: sweepflow run FILE");
+    if (!view.experiments.length) throw new Refusal("There is no experiment yet. Start one with: sweepflow run FILE");
+    if (!view.experiments.some(({ name }) => name === view.experiment)) {
+      if (view.experiment) toast(`There is no experiment ${view.experiment}.`);
+      view = viewOf(view.experiments[0].name, view.experiments);
+    }
   }
   const began = performance.now();
   const fresh = await ask(pathOf("board"));
@@ -64,24 +91,25 @@ async function load(isLatest) {
 
 function unpacked(fresh) {
   for (const job of fresh.jobs) job.labels = new Map(job.labels);
-  const bar = ([experiment, job, kind, start, end, gpus]) => ({ experiment, job, kind, start, end, gpus });
-  return { ...fresh, timeline: fresh.timeline.map(bar) };
+  nameJobs(fresh.jobs, fresh.shortLabels);
+  const bar = ([experiment, job, kind, start, end, gpus, share, owner]) => ({ experiment, job, kind, start, end, gpus, share, owner });
+  return { ...fresh, byId: new Map(fresh.jobs.map((job) => [job.id, job])), timeline: fresh.timeline.map(bar) };
 }
 
 async function loadDetail() {
   const id = view.choice?.id;
-  if (!board.mayReadOutput || !board.jobs.some((job) => job.id === id)) return;
+  if (!board.mayReadOutput || !board.byId.has(id)) return;
   const detail = await ask(pathOf(`jobs/${encodeURIComponent(id)}`));
   if (view.choice?.id !== id) return;
   view.detail = detail;
   draw("drawer", drawer(board, view));
 }
 
-const endings = () => String(["done", "stale", "failed"].map((state) => chosenJobs(board, { state }).length));
+const endings = () => String([board.plan, ["done", "pruned", "stale", "failed"].map((state) => chosenJobs(board, { state }).length)]);
 
-/** A part is loaded when a job has ended, and now and then while some run. */
+/** A part is loaded when a job has ended or the file has changed, and now and then: a metrics file may change at any time. */
 function isDue(part) {
-  const wanted = endings() !== part.ended || (board.active && performance.now() > part.next);
+  const wanted = endings() !== part.ended || performance.now() > part.next;
   return wanted && !board.rehearsal && performance.now() >= part.due;
 }
 
@@ -123,13 +151,24 @@ function refusalAsResults(error) {
 function showReport(html) {
   const folds = () => [...element("report").querySelectorAll(".more")];
   const open = folds().map((fold) => fold.open);
+  const tables = () => [...element("report").querySelectorAll(".scroll")];
+  const scrolled = tables().map((table) => [table.scrollLeft, table.scrollTop]);
+  element("results").hidden = false;
   // The server's template has escaped all that came from a user or a job.
   element("report").innerHTML = html;
   folds().forEach((fold, place) => (fold.open = open[place] ?? false));
+  // A long table opens at its best row.
+  const atBest = (table) => [0, (table.querySelector("tr.best")?.offsetTop ?? 0) - table.clientHeight / 2];
+  tables().forEach((table, place) => table.scrollTo(...(scrolled[place] ?? atBest(table))));
 }
 
 function setOption(name, value) {
   view.options = { ...view.options, [name]: value.trim() };
+  keepInAddress();
+  return reloadResults();
+}
+
+function reloadResults() {
   view.results = { ...view.results, due: 0, ended: null };
   return refresh();
 }
@@ -138,12 +177,19 @@ function render() {
   document.querySelector("main").hidden = false;
   element("results").hidden = board.rehearsal || !view.results.html;
   draw("summary", summary(board, pinned ? { ...view, experiments: [] } : view));
-  draw("gpus", gpus(board));
-  draw("matrix", matrix(board, view));
+  draw("gpus", gpus(board, widthOf("gpus")));
+  draw("matrix", matrix(board, view, widthOf("matrix")));
   draw("failures", failures(board));
-  draw("queue", queue(board));
+  draw("queue", queue(board, view));
   draw("usage", board.rehearsal ? [] : usage(view.usage));
   draw("drawer", drawer(board, view));
+  keepInAddress();
+}
+
+/** The pixels inside a section. An empty one is not laid out, so it gets something to hold first. */
+function widthOf(id) {
+  if (!element(id).firstChild) draw(id, h("div"));
+  return element(id).firstChild.clientWidth;
 }
 
 function change(changes) {
@@ -162,7 +208,8 @@ async function send(action, jobs) {
   try {
     toast((await ask(pathOf(`actions/${action}`), { run: board.run, jobs })).said.join(". "));
   } catch (error) {
-    toast(`That did not work: ${error.message}`);
+    const unsure = "Airflow did not answer, so this may not have been done. Look again when the board is back.";
+    toast(error instanceof NoAnswer ? unsure : `That did not work: ${error.message}`);
   }
   view.busy = false;
   await refresh();
@@ -170,8 +217,7 @@ async function send(action, jobs) {
 
 function turnTo(experiment, real) {
   view = viewOf(experiment, view.experiments, real);
-  draw("drawer");
-  draw("options");
+  for (const id of ["drawer", "options", "queue", "report"]) draw(id);
   document.querySelector("main").hidden = true;
   return refresh();
 }
@@ -187,8 +233,12 @@ const handlers = {
   entry: (entry) => change({ entry }),
   rows: (rows) => change({ rows }),
   columns: (columns) => change({ columns }),
+  find: (find) => change({ find, shown: {} }),
+  more: (list) => change({ shown: { ...view.shown, [list]: (view.shown[list] ?? PAGE_ROWS) + PAGE_ROWS } }),
+  // What is downloaded is read afresh, and the page must not disagree with it.
+  reload: reloadResults,
   pick(choice) {
-    change({ choice, confirming: null });
+    change({ choice, confirming: null, shown: { ...view.shown, drawer: PAGE_ROWS } });
     if (choice) element("drawer").focus();
     loadDetail().catch((error) => toast(error.message));
   },
@@ -210,7 +260,9 @@ addEventListener("click", (event) => {
   const data = event.target.closest("[data-do]")?.dataset;
   if (data) handlers[data.do](JSON.parse(data.with), event);
 });
-addEventListener("change", ({ target }) => handlers[target.dataset.set](target.value));
+addEventListener("change", ({ target }) => handlers[target.dataset.set]?.(target.value));
+addEventListener("input", ({ target }) => handlers[target.dataset.type]?.(target.value));
+addEventListener("resize", () => board && !document.querySelector("main").hidden && render());
 addEventListener("keydown", ({ key }) => key === "Escape" && board && handlers.pick(null));
 document.addEventListener("visibilitychange", refresh);
 followTheme();

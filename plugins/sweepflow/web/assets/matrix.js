@@ -3,75 +3,92 @@
 import { does, h, select } from "./dom.js";
 import { byState, count, SIGNS } from "./words.js";
 
-// As a choice of rows: every axis but that of the columns.
-const REST = "";
-const MOST_SQUARES = 24;
-// Unasked, and when the user has chosen the rows.
-const [USUAL_CELLS, MOST_CELLS] = [1500, 10000];
+// As a choice of rows: the axes that leave few enough rows, and every axis but that of the columns.
+const [AUTOMATIC, REST] = ["", "*"];
+const [USUAL_ROWS, MOST_COLUMNS, MOST_CELLS] = [64, 16, 10000];
+// Beyond either, a cell has counts in place of a square for each job.
+const [MOST_SQUARES, MOST_IN_A_CELL] = [2000, 64];
+// A cell with more squares than this has small ones.
+const CROWD = 6;
+const [SQUARE_PX, LETTER_PX, ROW_HEAD_PX, NARROW_PX] = [24, 7, 150, 480];
 
-export function matrix(board, view) {
+export function matrix(board, view, width) {
   const entries = Map.groupBy(board.jobs, (job) => job.entry);
   if (!entries.size) return h("p.muted", null, "This experiment has no jobs.");
   const largest = [...entries.keys()].reduce((a, b) => (entries.get(b).length > entries.get(a).length ? b : a));
   const entry = entries.has(view.entry) ? view.entry : largest;
   const jobs = entries.get(entry);
   const axes = [...new Set(jobs.flatMap((job) => [...job.labels.keys()]))];
-  const { across, down } = layout(jobs, axes, view);
+  // On a narrow screen a row's name stands above its squares.
+  const room = width < NARROW_PX ? width : width - ROW_HEAD_PX;
+  const { across, down, within } = layout(jobs, axes, view, room);
   const options = axes.map((axis) => [axis, axis]);
-  const rows = down.length === 1 && down[0] === view.rows ? view.rows : REST;
+  const rows = [[AUTOMATIC, "automatic"], [REST, "all other axes"], ...options.filter(([axis]) => axis !== across)];
   return [
     h("div.title", null,
       h("h2", null, "Matrix"),
       entries.size > 1 && select("Entry", "entry", [...entries.keys()].map((each) => [each, nameOf(each)]), entry),
       axes.length > 1 && h("span.choices", null,
-        h("label", null, "rows ",
-          select("Rows", "rows", [[REST, "other axes"], ...options.filter(([axis]) => axis !== across)], rows)),
+        h("label", null, "rows ", select("Rows", "rows", rows, view.rows)),
         h("label", null, "columns ", select("Columns", "columns", options, across)))),
-    h("div.scroll.grid", null, grid(jobs, entry, down, across ? [across] : [])),
+    grid(jobs, entry, down, across ? [across] : [], room, width < NARROW_PX),
+    h("p.muted.hint", null, within.length > 0 && `The jobs of a cell differ in ${within.join(", ")}.`),
     h("div.entries", null, [...entries].filter(([each]) => each !== entry).slice(0, 60).map(([each, its]) =>
-      h("div", null, h("button.plain.cut", does("pick", { entry: each }), nameOf(each)), squares(its, { entry: each })))),
+      h("div", null, h("button.plain", does("pick", { entry: each }), nameOf(each)), squares(its, { entry: each }, its.length <= 24)))),
   ];
 }
 
 const nameOf = (entry) => entry || "single jobs";
 
-function layout(jobs, axes, view) {
-  const size = (axis) => new Set(jobs.map((job) => job.labels.get(axis))).size;
-  const widest = axes.toSorted((a, b) => size(a) - size(b)).findLast((axis) => size(axis) <= 16) ?? axes.at(-1);
-  const across = axes.includes(view.columns) ? view.columns : widest;
-  const rest = axes.filter((axis) => axis !== across);
-  if (rest.includes(view.rows)) return { across, down: [view.rows] };
-  const down = rest.filter((axis) => size(axis) > 1);
-  const lines = () => new Set(jobs.map((job) => keyOf(job, down))).size;
-  while (down.length && lines() * size(across) > USUAL_CELLS) down.pop();
-  return { across, down };
+/** The axis of the columns, those of the rows, and those that vary within a cell. */
+function layout(jobs, axes, view, room) {
+  const sizes = new Map(axes.map((axis) => [axis, new Set(jobs.map((job) => job.labels.get(axis))).size]));
+  const bySize = axes.toSorted((a, b) => sizes.get(a) - sizes.get(b));
+  const fitting = bySize.findLast((axis) => sizes.get(axis) <= Math.min(MOST_COLUMNS, room / SQUARE_PX));
+  const across = axes.includes(view.columns) ? view.columns : fitting;
+  const rest = axes.filter((axis) => axis !== across && sizes.get(axis) > 1);
+  let down = view.rows !== across && axes.includes(view.rows) ? [view.rows] : rest;
+  if (down === rest && view.rows !== REST) {
+    while (new Set(jobs.map((job) => keyOf(job, down))).size > USUAL_ROWS) {
+      const most = bySize.findLast((axis) => down.includes(axis));
+      down = down.filter((axis) => axis !== most);
+    }
+  }
+  return { across, down, within: rest.filter((axis) => !down.includes(axis)) };
 }
 
 const keyOf = (job, axes) => JSON.stringify(axes.map((axis) => [axis, job.labels.get(axis) ?? null]));
 
-function grid(jobs, entry, down, across) {
-  const rows = Map.groupBy(jobs, (job) => keyOf(job, down));
-  const columns = [...new Set(jobs.map((job) => keyOf(job, across)))];
+function grid(jobs, entry, down, across, room, narrow) {
+  const [rows, columns] = [down, across].map((axes) => Map.groupBy(jobs, (job) => keyOf(job, axes)));
   const choice = (...keys) => ({ entry, where: keys.flatMap((key) => JSON.parse(key)) });
-  if (rows.size * columns.length > MOST_CELLS) {
-    return [h("p.muted", null, `These axes make ${count(rows.size * columns.length, "cell")}.`), squares(jobs, choice())];
+  if (rows.size * columns.size > MOST_CELLS) {
+    return h("div", null, h("p.muted", null, `These axes make ${count(rows.size * columns.size, "cell")}.`), squares(jobs, choice(), false));
   }
-  const head = (key, scope) => h("th", { scope }, h("button.plain", does("pick", choice(key)),
-    JSON.parse(key).map(([, value]) => value ?? "–").join(" · ") || nameOf(entry)));
-  return h("table", { style: `--columns: ${columns.length}` },
-    h("tr", null, h("td.muted", null, down.join(" · ")), columns.map((key) => head(key, "col"))),
-    [...rows].map(([row, its]) => {
-      const cells = Map.groupBy(its, (job) => keyOf(job, across));
-      const cell = (column) => h("td", null, squares(cells.get(column) ?? [], choice(row, column)));
-      return h("tr", null, head(row, "row"), columns.map(cell));
-    }));
+  const words = ([job], axes) => axes.map((axis) => job.short.get(axis) ?? "–").join(" · ");
+  const head = (key, its, axes, scope) => h("th", { scope }, h("button.plain",
+    { ...does("pick", choice(key)), title: JSON.parse(key).map(([axis, value]) => `${axis}=${value ?? "–"}`).join("\n") },
+    words(its, axes) || (scope === "row" ? nameOf(entry) : "")));
+  // A heading may take two lines. One that needs more is turned upright.
+  const longest = Math.max(...[...columns.values()].map((its) => words(its, across).length));
+  const upright = Math.min(longest, Math.max(longest / 2, 8)) * LETTER_PX > room / columns.size;
+  const singly = (its) => its.length <= 1 || (its.length <= MOST_IN_A_CELL && jobs.length <= MOST_SQUARES);
+  return h("div", null,
+    h("p.muted.hint", null, columns.size * SQUARE_PX > room && `${count(columns.size, "column")}: scroll sideways for the rest →`),
+    h(`div.scroll.grid${upright ? ".upright" : ""}${narrow ? ".narrow" : ""}`, null, h("table", { style: `--columns: ${columns.size}` },
+      h("tr", null, h("td.muted", null, down.join(" · ")), [...columns].map(([key, its]) => head(key, its, across, "col"))),
+      [...rows].map(([row, its]) => {
+        const cells = Map.groupBy(its, (job) => keyOf(job, across));
+        const cell = (column, own = cells.get(column) ?? []) => h("td", null, squares(own, choice(row, column), singly(own)));
+        return h("tr", null, head(row, its, down, "row"), [...columns.keys()].map((column) => cell(column)));
+      }))));
 }
 
-/** A square for each job or, where they are many, one for each state with its count. */
-function squares(jobs, choice) {
+/** A square for each job or, unless `singly`, one for each state with its count. */
+function squares(jobs, choice, singly) {
   const square = (state, chosen, title, text) =>
     h(`button.square.${state}`, { ...does("pick", chosen), title, "aria-label": title }, text);
-  return h("div.squares", null, jobs.length <= MOST_SQUARES
+  return h(singly && jobs.length > CROWD ? "div.squares.crowd" : "div.squares", null, singly
     ? jobs.map((job) => square(job.state, { id: job.id }, `${job.id}: ${job.state}`, SIGNS[job.state]))
     : byState(jobs).map(([state, its]) =>
       square(state, { ...choice, state }, `${its.length} ${state}`, `${SIGNS[state]} ${its.length}`)));

@@ -12,7 +12,7 @@ export function summary(board, view) {
     h("div.progress", null, groups.map(([state, jobs]) => h(`i.${state}`, { style: `flex-grow: ${jobs.length}` }))),
     h("div.tally", null, groups.map(([state, jobs]) =>
       h("button.plain", does("pick", { state }), h(`i.dot.${state}`), h("b", null, jobs.length.toLocaleString("en")), ` ${state}`)),
-      !board.rehearsal && view.results.leader && h("button.plain.leader.cut", does("results"),
+      !board.rehearsal && view.results.leader && h("button.plain.leader", does("results"),
         h("span.muted", null, board.active ? "Best so far " : "Best "), h("b", null, view.results.leader))),
     board.notes.map((note) => h("p.note", null, note)),
   ];

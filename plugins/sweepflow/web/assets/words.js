@@ -1,9 +1,9 @@
 // Counts, times and states as the command line says them.
 
-export const STATES = ["done", "stale", "running", "waiting", "held", "failed", "blocked", "cancelled", "skipped"];
+export const STATES = ["done", "pruned", "stale", "running", "waiting", "held", "failed", "blocked", "cancelled", "skipped"];
 // A state is never told by its colour alone.
 export const SIGNS = {
-  done: "✓", stale: "↻", running: "▸", waiting: "", held: "‖", failed: "✕", blocked: "!", cancelled: "–", skipped: "",
+  done: "✓", pruned: "✂", stale: "↻", running: "▸", waiting: "", held: "‖", failed: "✕", blocked: "!", cancelled: "–", skipped: "",
 };
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -28,6 +28,9 @@ export function clock(moment, now) {
   const time = timeOfDay(moment, Math.abs(moment - now) < 600);
   return day(moment) === day(now) ? time : `${day(moment)} ${time}`;
 }
+
+export const gigabytes = (bytes) => `${+(bytes / 2 ** 30).toFixed(1)} GB`;
+export const percent = (share) => `${Math.round(share * 100)}%`;
 
 /** Pairs of a state and its jobs. */
 export function byState(jobs) {
