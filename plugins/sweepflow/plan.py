@@ -168,6 +168,8 @@ class Pick:
     dir: str
     axes: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)
+    # Each axis value as it was typed.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,8 +188,9 @@ class LateValues:
 
     # The values that TPE chose for its trial.
     axes: Mapping[str, Any] = field(default_factory=dict)
-    # By entry: the best settings, the best first, and the service that it uses.
+    # By entry: the best settings, the best first.
     picks: Mapping[str, tuple[Pick, ...]] = field(default_factory=dict)
+    # By job: the services that it uses.
     services: Mapping[str, Endpoint] = field(default_factory=dict)
 
 

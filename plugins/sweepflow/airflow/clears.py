@@ -91,6 +91,10 @@ class MarkRecorder:
         served = last and (last.run_id, last.generation) == (inputs.run.id, requests.generation)
         if requests.ending or requests.accepted or (requests.awaits_clear and not (served or state.sent)):
             return False
+        if state.is_cut:
+            return False
+        if job in run_state.context.users and state.pending:
+            return True
         if task.state == "skipped":
             # Only a run that is marked, or an entry that is removed, skips the task of a job that has begun.
             begun = last if state.state is State.RUNNING else inputs.tickets.get(job)
@@ -105,7 +109,10 @@ class MarkRecorder:
         since = max(task.ended - _MARK_SECONDS, requests.retried, run.started)
         marked = task.state == "skipped" or self.was_marked(experiment.name, run.id, job, since)
         key = (experiment.name, run.id, job, requests.generation)
-        if marked and task.state == "success":
+        if job in run_state.context.users and state.pending and not (marked and task.state != "skipped"):
+            # A service's task ended with its last user, and now another has come.
+            self.take_back(experiment.name, run.id, task)
+        elif marked and task.state == "success":
             actions.accept(experiment, run.id, run_state.context.by_id[job])
         elif marked:
             add_request(experiment, run.id, "fail", [job], "its task was marked failed")

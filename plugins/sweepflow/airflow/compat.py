@@ -107,6 +107,23 @@ def move(dag_id: str, run_id: str, task: TaskRow, place: TaskPlacement) -> bool:
         return session.connection().execute(statement).rowcount == 1
 
 
+def schedule(dag_id: str, run_id: str, task: TaskRow) -> bool:
+    """Schedule a task as the scheduler would once those before it end, unless it has changed meanwhile."""
+    ti = TaskInstance
+    statement = (
+        update(ti)
+        .where(ti.dag_id == dag_id, ti.run_id == run_id, ti.task_id == task.task_id)
+        .where(ti.state == task.state, ti.try_number == task.try_number)
+        .values(
+            state="scheduled",
+            scheduled_dttm=datetime.now(UTC),
+            try_number=task.try_number + (task.state != "up_for_reschedule"),
+        )
+    )
+    with create_session() as session:
+        return session.connection().execute(statement).rowcount == 1
+
+
 def end(dag_id: str, run_id: str, states: Mapping[str, str]) -> None:
     """Give tasks that have not started their final states, as Airflow does for an EmptyOperator."""
     ti, now = TaskInstance, datetime.now(UTC)

@@ -70,6 +70,7 @@ def _dispatch(home: Home, heartbeat: Heartbeat, parent: int) -> None:
         target=_or_die, args=(AirflowSync(home, find_machine(), loop).serve,), daemon=True
     ).start()
     threading.Thread(target=_or_die, args=(partial(_keep_polling, home),), daemon=True).start()
+    threading.Thread(target=_or_die, args=(loop.watch_trials,), daemon=True).start()
     threading.Thread(target=_keep_pruning, args=(home,), daemon=True).start()
     loop.serve()
 

@@ -1,4 +1,7 @@
-"""Airflow's LocalExecutor, made to let the scheduler sleep while nothing happens."""
+"""Airflow's LocalExecutor, made to sleep while nothing happens, and to start workers as it needs them."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from airflow.executors.local_executor import LocalExecutor
 
@@ -7,6 +10,7 @@ from sweepflow.store.wakeup import Sleeper
 
 # The longest that a change waits if nobody announces it, such as one made by the `airflow` command.
 _SLEEP_SECONDS = 5.0
+_SPARE_WORKERS = 4
 
 
 class SleepingLocalExecutor(LocalExecutor):
@@ -16,8 +20,24 @@ class SleepingLocalExecutor(LocalExecutor):
     """
 
     def start(self) -> None:
+        self._unfinished = 0
         super().start()
         self._sleeper = Sleeper(Home.current())
+
+    def _process_workloads(self, workload_list: Sequence[Any]) -> None:
+        self._unfinished += len(workload_list)
+        super()._process_workloads(workload_list)  # type: ignore[no-untyped-call]
+
+    def change_state(self, key: Any, state: Any, *args: Any, **kwargs: Any) -> None:
+        if state.value in ("success", "failed"):
+            self._unfinished = max(self._unfinished - 1, 0)
+        super().change_state(key, state, *args, **kwargs)
+
+    def _spawn_workers_with_gc_freeze(self, spawn_number: int) -> None:
+        """Start only the workers that are needed. `parallelism` has room for many jobs on each GPU."""
+        needed = min(spawn_number, self._unfinished + _SPARE_WORKERS - len(self.workers))
+        if needed > 0:
+            super()._spawn_workers_with_gc_freeze(needed)  # type: ignore[no-untyped-call]
 
     def sync(self) -> None:
         self._sleeper.sleep(_SLEEP_SECONDS)

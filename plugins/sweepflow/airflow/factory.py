@@ -22,7 +22,8 @@ from sweepflow.catalog.registry import (
 from sweepflow.errors import SweepflowError
 from sweepflow.plan import VERDICT, Job, Plan
 from sweepflow.resources.inventory import find_machine
-from sweepflow.state.graph import upstream
+from sweepflow.search.order import start_order
+from sweepflow.state.graph import downstream, reach, upstream
 from sweepflow.store.files import undamaged
 from sweepflow.store.grants import dispatcher_is_on
 from sweepflow.store.home import Home
@@ -76,7 +77,7 @@ def _lone_task(home: Home, ref: ExperimentRef, task_id: str) -> DAG:
 
 def _whole(home: Home, ref: ExperimentRef) -> DAG:
     plan = ref.cached_plan(home).plan()
-    jobs = (*plan.jobs, *ref.retired)
+    jobs = tuple(start_order(plan, (*plan.jobs, *ref.retired)))
     direct = not dispatcher_is_on()
     dag = DAG(
         plan.name,
@@ -92,10 +93,11 @@ def _whole(home: Home, ref: ExperimentRef) -> DAG:
     place = (
         partial(pools.place_without_dispatcher, plan=plan, machine=find_machine()) if direct else pools.parked
     )
-    tasks = _tasks(dag, plan, jobs, place)
+    lenient = _lenient(plan)
+    tasks = _tasks(dag, jobs, place, lenient)
     for job in jobs:
         compat.link([tasks[before] for before in upstream(job)], tasks[job.id])
-    if _needs_verdict(plan):
+    if lenient or _needs_verdict(plan):
         followed = {before for job in jobs for before in upstream(job)}
         verdict = VerdictOperator(
             task_id=VERDICT,
@@ -110,7 +112,7 @@ def _whole(home: Home, ref: ExperimentRef) -> DAG:
 
 
 def _tasks(
-    dag: DAG, plan: Plan, jobs: tuple[Job, ...], place: Callable[[Job], pools.TaskPlacement]
+    dag: DAG, jobs: tuple[Job, ...], place: Callable[[Job], pools.TaskPlacement], lenient: set[str]
 ) -> dict[str, JobOperator]:
     groups = _groups(dag, jobs)
     rank = {job.id: rank for rank, job in enumerate(sorted(jobs, key=lambda job: job.priority))}
@@ -124,7 +126,7 @@ def _tasks(
             pool_slots=place(job).slots,
             priority_weight=_TOP_WEIGHT - rank[job.id],
             weight_rule="absolute",
-            trigger_rule=TriggerRule.ALL_DONE if _outlives_failures(job, plan) else TriggerRule.ALL_SUCCESS,
+            trigger_rule=TriggerRule.ALL_DONE if job.id in lenient else TriggerRule.ALL_SUCCESS,
             retries=AIRFLOW_RETRIES,
             retry_delay=_RETRY_DELAY,
         )
@@ -144,17 +146,24 @@ def _groups(dag: DAG, jobs: tuple[Job, ...]) -> dict[str, TaskGroup]:
     return groups
 
 
-def _outlives_failures(job: Job, plan: Plan) -> bool:
-    """Return whether the job's task starts however those before it ended. It then refuses if it must."""
-    return bool(
-        job.after
+def _lenient(plan: Plan) -> set[str]:
+    """Return the jobs whose tasks start however those before them ended. They then refuse if they must."""
+    followers = downstream(plan)
+    budgeted = {name for name, search in plan.searches.items() if search.budget is not None}
+    # A trial beyond its budget is skipped, and Airflow would skip all that follows it.
+    trials = (job.id for job in plan.jobs if job.name in budgeted)
+    behind_trials = reach((each for job in trials for each in followers[job]), followers.__getitem__)
+    return behind_trials | {
+        job.id
+        for job in plan.jobs
+        if job.after
         or any(gate.producers for gate in job.gates)
-        or any(plan.by_id[n].allow_failure for n in job.needs)
-    )
+        or any(plan.by_id[need].allow_failure for need in job.needs)
+    }
 
 
 def _needs_verdict(plan: Plan) -> bool:
     """Return whether the DAG needs a last task that decides the run's state."""
     # Airflow takes a run's state from its last tasks, which can hide a failure or show an allowed one.
     announces_end = any("end" in notify.events for notify in plan.notify)
-    return announces_end or any(job.allow_failure or _outlives_failures(job, plan) for job in plan.jobs)
+    return announces_end or any(job.allow_failure for job in plan.jobs)

@@ -56,7 +56,7 @@ def task_notes(run_state: RunState, reasons: Mapping[str, str]) -> dict[str, str
     for job, state in run_state.job_states.items():
         if not state.chosen:
             notes[job] = f"Skipped: {state.why_skipped}"
-        elif state.pending or state.state in (State.BLOCKED, State.CANCELLED):
+        elif state.pending or state.state in (State.BLOCKED, State.CANCELLED, State.PRUNED):
             reason = None if state.paused else reasons.get(key_of(run_state.context.plan.name, job))
             if reason := reason or state.reason:
                 notes[job] = f"{state.state.capitalize()}: {reason}"

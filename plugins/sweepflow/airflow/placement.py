@@ -1,10 +1,11 @@
 """Works out each task's pool and node from what the policy decided."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from sweepflow.airflow.clears import TaskRow
-from sweepflow.airflow.pools import DEFAULT, SLURM, STAGING, TaskPlacement, parked, place_on
+from sweepflow.airflow.pools import DEFAULT, SHARED, SLURM, STAGING, TaskPlacement, parked, place_on
 from sweepflow.plan import Allocation, Job
 from sweepflow.resources.nodes import ANY_NODE, celery_queue
 from sweepflow.scheduler.loop import Decision, JobStarter
@@ -100,6 +101,7 @@ def _place(job: Job, task: TaskRow, decision: Decision, placed: Mapping[str, All
     run_state = decision.run_state
     if allocation := placed.get(job.id):
         place = place_on(job, run_state.context.plan, allocation.gpus)
+        place = TaskPlacement(SHARED) if job.id in decision.sharing else place
         return place._replace(queue=celery_queue(allocation.node)) if allocation.node else place
     if job.id in decision.running:
         return TaskPlacement(SLURM) if run_state.inputs.record(job.id).attempts[-1].ticket else parked(job)
@@ -112,13 +114,16 @@ def _to_send(run_state: RunState) -> set[str]:
     """Return the jobs to send now. Slurm has a queue, so all that are ready go, up to `max_parallel`."""
     if not run_state.context.on_cluster:
         return set()
-    ready = sorted(
-        (job for job in run_state.context.jobs if run_state.job_states[job.id].ready),
-        key=lambda job: job.priority,
-    )
-    away = sum(each.sent or each.state is State.RUNNING for each in run_state.job_states.values())
-    room = min(_MOST_ERRANDS, (run_state.context.plan.max_parallel or len(run_state.job_states)) - away)
-    return {job.id for job in ready[: max(room, 0)]}
+    plan, jobs, states = run_state.context.plan, run_state.context.in_start_order, run_state.job_states
+    ready = [job for job in jobs if states[job.id].ready]
+    ready.sort(key=lambda job: (-run_state.inputs.requests[job.id].bumped, job.priority))
+    away = Counter(job.name for job in jobs if states[job.id].sent or states[job.id].state is State.RUNNING)
+    room, found = min(_MOST_ERRANDS, (plan.max_parallel or len(jobs)) - away.total()), set[str]()
+    for job in ready:
+        if len(found) < room and away[job.name] < plan.entry_max_parallel.get(job.name, len(jobs)):
+            away[job.name] += 1
+            found.add(job.id)
+    return found
 
 
 def _next_errands(tasks: list[TaskRow], run_state: RunState) -> list[TaskRow]:
@@ -164,7 +169,7 @@ def _task_state(state: JobState) -> str | None:
     """Return the state in which the job's task would end without starting it, if it would."""
     if not state.chosen:
         return "skipped"
-    if state.finished:
+    if state.finished or state.state is State.PRUNED:
         return "success"
     return "failed" if state.state in (State.CANCELLED, State.BLOCKED) else None
 

@@ -8,6 +8,9 @@ from sweepflow.resources.inventory import SLURM_FOLLOWERS, Machine
 
 GPU, CPU, WAITING, STAGING, DEFAULT = "gpu", "cpu", "waiting", "staging", "default_pool"
 SLURM = "slurm"
+SHARED = "gpu_shared"
+# The most jobs on one GPU that Airflow has room for.
+MOST_SHARES = 20
 
 
 class TaskPlacement(NamedTuple):
@@ -35,6 +38,8 @@ def place_without_dispatcher(job: Job, plan: Plan, machine: Machine) -> TaskPlac
     """Return the job's fixed pool. One too wide for the machine gets in too, so that its task can say so."""
     if plan.backend == "slurm":
         return TaskPlacement(SLURM)
+    if job.resources.is_shared:
+        return TaskPlacement(SHARED)
     reserved = plan.reservations.get(job.reservation or "", ())
     if job.gpus <= len(reserved):
         return place_on(job, plan, reserved[: job.gpus])
@@ -51,6 +56,7 @@ def pools_for(machine: Machine, plans: Sequence[Plan]) -> dict[str, tuple[int, s
     return {
         **({SLURM: (SLURM_FOLLOWERS, "Tasks that follow their jobs on Slurm")} if on_slurm else {}),
         GPU: (len(machine.gpus), "One slot for each GPU"),
+        SHARED: (MOST_SHARES * len(machine.gpus), "Jobs on a shared GPU, beside the one that has its slot"),
         CPU: (machine.cpu_jobs, "Jobs that use no GPU"),
         WAITING: (0, "Tasks that wait for their turn in sweepflow's queue"),
         STAGING: (max(len(machine.gpus), 1), "Tasks started a few seconds before their GPUs come free"),

@@ -13,6 +13,7 @@ from sweepflow.airflow.compat import RunRow
 from sweepflow.airflow.notes import NoteWriter, write_notes
 from sweepflow.airflow.placement import moves
 from sweepflow.airflow.pools import pools_for
+from sweepflow.airflow.staging import to_schedule
 from sweepflow.catalog.refresh import Catalog
 from sweepflow.catalog.registry import (
     ExperimentRef,
@@ -281,7 +282,8 @@ def _apply(decision: Decision, tasks: list[TaskRow]) -> bool:
         compat.end(name, run_id, ended)
     rest = [task for task in tasks if task.task_id not in ended]
     moved = [compat.move(name, run_id, task, place) for task, place in moves(decision, rest)]
-    return bool(ended) or any(moved)
+    scheduled = [compat.schedule(name, run_id, task) for task in to_schedule(decision, rest)]
+    return bool(ended) or any(moved) or any(scheduled)
 
 
 def _record_clears(experiment: Experiment, run: Run, tasks: Iterable[TaskRow]) -> None:

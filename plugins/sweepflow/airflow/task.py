@@ -1,9 +1,7 @@
 """Runs one try of a job's task: resolves the job's state, then starts it, attaches to it, or reports."""
 
-import json
+import atexit
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +9,8 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from sweepflow.airflow.clears import record_clears
+from sweepflow.airflow.guard_process import GuardProcess
+from sweepflow.airflow.staging import await_end
 from sweepflow.airflow.task_log import AttemptLog, archive_note
 from sweepflow.backends.base import backend_named, poll_clusters
 from sweepflow.errors import ServiceError, SweepflowError
@@ -19,18 +19,21 @@ from sweepflow.guard.environment import inheritable
 from sweepflow.guard.verdict import is_here, recover
 from sweepflow.plan import Job
 from sweepflow.resources.inventory import own_part
+from sweepflow.scheduler.pruning import TrialWatcher
 from sweepflow.scheduler.queue import disk_trouble
+from sweepflow.state.best import results_used
 from sweepflow.state.estimates import rehearsal_seconds
-from sweepflow.state.graph import upstream
+from sweepflow.state.late import late_values, resources_now
 from sweepflow.state.resolve import State, failure_of
+from sweepflow.state.services import is_outdated, wanted_now
 from sweepflow.state.staleness import why_changed, why_stale
 from sweepflow.state.task import TaskContext
 from sweepflow.store.experiment import Experiment
+from sweepflow.store.folder import JobFolder
 from sweepflow.store.home import Home
 from sweepflow.store.records import Attempt, Run, Stop
 from sweepflow.store.requests import add_request
 from sweepflow.store.snapshots import join_run
-from sweepflow.util.codec import encode
 from sweepflow.util.words import span
 
 _COPY_SECONDS = 0.2
@@ -70,7 +73,11 @@ class JobTask:
         self._host = host
         self._experiment = Experiment(home, name).of(run)
         self._folder = self._experiment.folder(job)
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._guard: GuardProcess | None = None
+        # One that was started early, while the jobs before this one still ran.
+        self._spare: GuardProcess | None = None
+        # Set under `airflow dags test`, which has no dispatcher to prune.
+        self._trials: TrialWatcher | None = None
         # The attempt whose verdict this try reports, and the token of the last one whose log it has shown.
         self._followed: Attempt | None = None
         self._shown = ""
@@ -80,17 +87,36 @@ class JobTask:
         record_clears(self._experiment, self._run.id, {self._id: self._max_tries})
         if self._run.request.rehearse:
             self._host.say("This is a rehearsal: the job only sleeps, and nothing counts as done.")
-        while True:
-            context = TaskContext(self._home, self._name, self._id, self._run)
-            if (job := context.job) is None:
-                return TryResult("skip", f"{self._id} is no longer in the experiment")
-            if context.job_state.state is State.RUNNING or self._ended_unseen(context):
-                self._attach(job, context)
-            elif context.job_state.sent:
-                if result := self._wait_in_line(context):
-                    return result
-            elif result := self._report(job, context) or self._attempt(job, context):
-                return result
+        try:
+            while not (result := self._step(TaskContext(self._home, self._name, self._id, self._run))):
+                pass
+            return result
+        finally:
+            if self._spare:
+                self._spare.dismiss()
+
+    def _step(self, context: TaskContext) -> TryResult | None:
+        """Return how this try ends, or None if there is news and the job must be looked at again."""
+        if (job := context.job) is None:
+            return TryResult("skip", f"{self._id} is no longer in the experiment")
+        state = context.job_state
+        if self._run.tester is not None and job.name in context.head.plan.searches:
+            self._trials = TrialWatcher(context.run_state.context.plan, self._experiment, one_at_a_time=True)
+        if state.state is State.RUNNING and job.service and not context.has_queue:
+            return self._mind_service(job, context)
+        if state.state is State.RUNNING or self._ended_unseen(context):
+            self._attach(job, context)
+            return None
+        if state.sent:
+            return self._wait_in_line(context)
+        if context.is_next_after_running():
+            self._spare = self._spare or GuardProcess(context.head.secrets)
+            is_due = await_end(self._experiment, job.id, state.waits_on)
+            return None if is_due else TryResult("later", state.reason)
+        if self._spare and state.state is State.BLOCKED:
+            # Airflow gives the task its own word for that.
+            return TryResult("later", state.reason)
+        return self._report(job, context) or self._attempt(job, context)
 
     def stop(self, why: Stop) -> None:
         """Ask for the job to stop. Safe in a signal handler."""
@@ -98,7 +124,7 @@ class JobTask:
         if record.running:
             self._folder.ask_to_stop(record.attempts[-1], why)
         elif self._guard:
-            self._guard.terminate()
+            self._guard.process.terminate()
 
     def leave(self) -> None:
         """End this try at once, and let the job go on."""
@@ -106,7 +132,7 @@ class JobTask:
 
     def await_end(self) -> None:
         if self._guard:
-            self._guard.wait()
+            self._guard.process.wait()
         elif self._stop and (ticket := self._experiment.tickets().get(self._id)):
             with suppress(ServiceError):
                 backend_named(ticket.cluster).cancel(self._experiment, [self._id], self._stop)
@@ -127,6 +153,17 @@ class JobTask:
         time.sleep(_CLUSTER_SECONDS)
         return None
 
+    def _mind_service(self, job: Job, context: TaskContext) -> TryResult | None:
+        """Leave a running service to its users, or stop it, as a dispatcher would."""
+        run_state, attempt = context.run_state, context.run_state.running[job.id]
+        states, users = run_state.job_states, run_state.context.users[job.id]
+        is_wanted = job.id in wanted_now(run_state.context.jobs, states)
+        if is_wanted and self._folder.guarded() and not is_outdated(job, context.inputs.record):
+            return TryResult("later", "it serves its users" if attempt.ready else "it is starting")
+        self._folder.ask_to_stop(attempt, "unused" if all(states[each].ended for each in users) else "idle")
+        self._attach(job, context)
+        return None
+
     def _ended_unseen(self, context: TaskContext) -> bool:
         """Return whether this run's attempt ended while no try was there, so that no log has its output."""
         last = context.inputs.record(self._id).last
@@ -138,10 +175,14 @@ class JobTask:
     def _report(self, job: Job, context: TaskContext) -> TryResult | None:
         """Return how this try ends, or None if the job is to start now."""
         state, followed, last = context.job_state, self._followed, context.inputs.record(job.id).last
-        if followed and last and last.token == followed.token and last.succeeded:
+        if followed and last and last.token == followed.token and last.succeeded and not job.service:
             return TryResult("success", "done")
         if not state.chosen:
             return TryResult("skip", state.why_skipped)
+        if state.state is State.PRUNED:
+            return TryResult("success", f"Pruned {state.reason}. Clear this task to let the job finish.")
+        if state.finished and job.service:
+            return TryResult("success", "No job needs this service now.")
         if state.finished:
             return TryResult("success", self._why_done(context))
         if state.state is State.FAILED:
@@ -158,6 +199,8 @@ class JobTask:
             return TryResult("fail", f"blocked: {reason}")
         if not state.ready:
             return TryResult("later", state.reason)
+        if reason := context.why_not_now():
+            return TryResult("later", reason)
         if full := disk_trouble(self._home, context.head.plan.min_free_bytes):
             return TryResult("later" if self._run.tester is None else "fail", full)
         return None
@@ -192,6 +235,8 @@ class JobTask:
         log = AttemptLog(self._folder, attempt, self._host.say)
         while running and (not is_here(attempt) or self._folder.guarded()) and self._is_current(attempt):
             log.copy()
+            if self._trials:
+                self._trials.check()
             if attempt.ticket:
                 self._poll()
             time.sleep(_CLUSTER_SECONDS if attempt.ticket else _COPY_SECONDS)
@@ -203,7 +248,9 @@ class JobTask:
     def _is_current(self, attempt: Attempt) -> bool:
         """Return whether the attempt has no verdict yet. If its record was deleted, its guard restores it."""
         last = self._folder.record().last
-        return last == attempt or (last is None and self._folder.guarded())
+        if last is None:
+            return self._folder.guarded()
+        return last.token == attempt.token and last.outcome == "running"
 
     def _attempt(self, job: Job, context: TaskContext) -> TryResult | None:
         """Start or send the job. Return None if there is news, and it must be looked at again."""
@@ -215,16 +262,13 @@ class JobTask:
         except SweepflowError as error:
             return self._fail(error.in_one_line())
         why_anew = self._why_anew(job, context)
-        self._guard = guard = subprocess.Popen(
-            [sys.executable, "-P", "-m", "sweepflow.guard"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=inheritable(os.environ, context.head.secrets),
-            cwd="/",
-            start_new_session=True,
-        )
-        said = self._follow(guard, assignment, why_anew)
+        self._guard, self._spare = self._spare or GuardProcess(context.head.secrets), None
+        self._guard.assign(assignment)
+        guard, leaves = self._guard.process, job.service is not None and not context.has_queue
+        if leaves and self._run.tester is not None:
+            atexit.register(_stop_service, self._folder)
+        if (said := self._follow(self._guard, assignment, why_anew, until_ready=leaves)) is None:
+            return TryResult("later", "it serves its users")
         if self._followed:
             recover(self._folder, job)
         if guard.returncode in (Exit.NO_GPU, Exit.NO_ROOM):
@@ -247,6 +291,8 @@ class JobTask:
             stale = why_stale(job, last, self._folder.path, inputs.result, inputs.env)
         else:
             stale = why_changed(job, last, inputs.result, inputs.env) if last else None
+        if job.service:
+            return "a service starts in an empty folder"
         if not stale and (job.id in self._run.remake or inputs.requests[job.id].remakes):
             return "a later job needs files that were deleted from it"
         return stale or ("its task was cleared" if inputs.is_retried(job.id) else "this run redoes done jobs")
@@ -259,25 +305,29 @@ class JobTask:
         if job.id not in self._experiment.tickets():
             time.sleep(_SILENCE_SECONDS)
 
-    def _follow(self, guard: subprocess.Popen[bytes], assignment: Assignment, why_anew: str) -> str:
-        """Copy the attempt's log until the guard ends, and return what the guard itself said."""
-        # Not through `communicate`, which after a time-out never sends the rest of its input.
-        feed, guard.stdin = guard.stdin, None
-        assert feed
-        with suppress(BrokenPipeError), feed:
-            feed.write(json.dumps(encode(assignment)).encode())
+    def _follow(
+        self, guard: GuardProcess, assignment: Assignment, why_anew: str, *, until_ready: bool
+    ) -> str | None:
+        """Copy the attempt's log until the guard ends, and return what the guard itself said.
+
+        With `until_ready`, return None as soon as the service serves.
+        """
         log, said = None, None
         while said is None:
-            with suppress(subprocess.TimeoutExpired):
-                said = guard.communicate(timeout=_COPY_SECONDS)[0]
-            if log is None and (last := self._folder.record().last) and last.token != assignment.after:
+            said = guard.last_words(_COPY_SECONDS)
+            last = self._folder.record().last if log is None or until_ready else None
+            if log is None and last and last.token != assignment.after:
                 self._followed, self._shown = last, last.token
                 if note := archive_note(self._folder, last, why_anew):
                     self._host.say(note)
                 log = AttemptLog(self._folder, last, self._host.say)
             if log:
                 log.copy(last=said is not None)
-        return said.decode(errors="replace").strip()
+            if until_ready and said is None and log and last and last.ready:
+                return None
+            if self._trials:
+                self._trials.check()
+        return said
 
     def _assignment(self, job: Job, context: TaskContext) -> Assignment:
         inputs, plan, scale = context.inputs, context.head.plan, self._run.request.rehearse
@@ -287,6 +337,8 @@ class JobTask:
                 job.id
             ]
         secrets = {} if scale else {var: self._secret(name, inputs.env) for var, name in job.secrets.items()}
+        whole = context.run_state.context
+        late = late_values(whole.plan, self._experiment, job, inputs.record)
         return Assignment(
             home=str(self._home.root),
             experiment=self._name,
@@ -294,7 +346,9 @@ class JobTask:
             run_id=self._run.id,
             generation=context.generation,
             after=last.token if last else "",
-            used={before: inputs.result(before) for before in upstream(job)},
+            used=results_used(job, whole.by_id, late.picks, inputs.result),
+            late=late,
+            resources=resources_now(job, inputs.record(job.id)),
             redo=inputs.is_retried(job.id) or self._run.request.redo_done,
             inherited=inheritable(inputs.env, context.head.secrets),
             secrets=secrets,
@@ -314,3 +368,9 @@ class JobTask:
                 f"export {name} before `sweepflow run`, or make it an Airflow variable",
             )
         return value
+
+
+def _stop_service(folder: JobFolder) -> None:
+    """Stop a service that `airflow dags test` has left running, as after Ctrl-C."""
+    if (record := folder.record()).running:
+        folder.ask_to_stop(record.attempts[-1], "idle")

@@ -120,9 +120,7 @@ def experiment_folders() -> list[Path]:
     setting = os.environ.get("SWEEPFLOW_EXPERIMENTS")
     if setting:
         return [Path(folder).expanduser().resolve() for folder in setting.split(os.pathsep) if folder]
-    checkout = Path(__file__).resolve().parents[3]
-    usual = [base / "include" / "experiments" for base in (Path.cwd(), checkout)]
-    return [next((folder for folder in usual if folder.is_dir()), usual[0])]
+    return [Path.cwd() / "include" / "experiments"]
 
 
 @dataclass(frozen=True)
@@ -191,7 +189,7 @@ def still_going(home: Home, name: str, jobs: Iterable[Job]) -> tuple[Job, ...]:
     experiment = experiment.of(experiment.latest_run())
     tickets = experiment.tickets()
     return tuple(
-        replace(job, needs=(), after=(), gates=(), reservation=None, releases=())
+        replace(job, needs=(), after=(), gates=(), reservation=None, releases=(), uses=(), best_of=())
         for job in jobs
         if job.id in tickets or experiment.folder(job.id).record().running
     )

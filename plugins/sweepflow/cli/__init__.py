@@ -32,7 +32,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions
 for _command in (
     *(doctor.init, plan.check, plan.plan, simulate.simulate, import_.import_, plan.schema),
     *(run.run, run.adopt, submit.submit, status.status, logs.logs, report.report, compare.compare),
-    *(controls.hold, controls.release, controls.retry, controls.cancel),
+    *(controls.hold, controls.pause, controls.release, controls.bump, controls.retry, controls.cancel),
     *(controls.accept, gc.gc, usage.usage, reproduce.reproduce),
     *(up.up, up.down, up.env, up.worker, doctor.doctor),
 ):

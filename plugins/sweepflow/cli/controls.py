@@ -1,4 +1,4 @@
-"""`hold`, `release`, `retry`, `cancel` and `accept`."""
+"""`hold`, `pause`, `release`, `bump`, `retry`, `cancel` and `accept`."""
 
 import os
 from typing import TYPE_CHECKING, Annotated
@@ -21,8 +21,27 @@ def hold(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = No
     _give(_job_action("hold", _target(exp, variant, idle_rehearsal=False), jobs, where))
 
 
+def pause(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
+    """Let running jobs save, free their GPUs, and hold them. `release` resumes them."""
+    from sweepflow.backends.base import poll_clusters
+
+    target = _target(exp, variant, idle_rehearsal=False)
+    if target.run and target.run.cluster:
+        raise UsageError(
+            f"{target.ref.name} was handed to {target.run.cluster.capitalize()}, so nothing would resume it",
+            "`sweepflow cancel` stops its jobs, and `submit` sends them again",
+        )
+    _give(_job_action("pause", target, jobs, where))
+    poll_clusters(target.experiment, at_once=True)
+
+
+def bump(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
+    """Move jobs, and what they wait for, to the front of your own queue."""
+    _give(_job_action("bump", _target(exp, variant), jobs, where))
+
+
 def release(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
-    """Let held jobs start."""
+    """Let held jobs start, and paused ones resume."""
     _give(_job_action("release", _target(exp, variant, idle_rehearsal=False), jobs, where))
 
 
@@ -42,7 +61,7 @@ def retry(
     variant: Variant = None,
     done: Annotated[bool, Option("--done", help="Also run done jobs again, from nothing.")] = False,
 ) -> None:
-    """Queue failed, cancelled and blocked jobs again, with all that they blocked."""
+    """Queue failed, cancelled and blocked jobs again, with all that they blocked. Or finish a pruned one."""
     target = _target(exp, variant)
     if target.run and target.run.cluster:
         raise UsageError(
@@ -55,7 +74,10 @@ def retry(
     say("\n".join(asked.in_words()))
     if asked.still_blocked and not asked.jobs:
         raise Exit(2)
-    if not done and any(asked.run_state.job_states[job.id].finished for job in asked.chosen):
+    states = asked.run_state.job_states
+    if not asked.jobs and any(states[job.id].state == "pruned" for job in asked.chosen):
+        say("Name a pruned job to let it finish.")
+    if not done and any(states[job.id].finished for job in asked.chosen):
         say("--done takes done jobs too, and `sweepflow run` takes stale ones.")
 
 

@@ -58,7 +58,7 @@ class Target:
     def _machine(self) -> Machine:
         """Return the machine of the Airflow that ran it, whatever this shell's settings are."""
         settings = stored_settings(self.home) if self.run and self.run.is_scheduled else None
-        return find_machine(settings.gpus if settings else None, self.home)
+        return settings.find_machine(self.home) if settings else find_machine(home=self.home)
 
 
 def catch_up(experiment: Experiment) -> None:
@@ -73,7 +73,7 @@ def machine_here(home: Home) -> Machine:
     """Return the machine that a run started from this shell would get."""
     inherits = not os.environ.get("SWEEPFLOW_GPUS") and (_is_up(home) or active_runs(home))
     settings = stored_settings(home) if inherits else None
-    return find_machine(settings.gpus if settings else None, home)
+    return settings.find_machine(home) if settings else find_machine(home=home)
 
 
 def _is_up(home: Home) -> bool:

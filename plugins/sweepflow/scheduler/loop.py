@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,9 +10,10 @@ from sweepflow.catalog.registry import ExperimentRef
 from sweepflow.errors import SweepflowError
 from sweepflow.guard.recovery import NodeMonitor, Recoveries
 from sweepflow.plan import Allocation
-from sweepflow.resources.nodes import Node, NodeRegistry
+from sweepflow.resources.nodes import NodeRegistry
 from sweepflow.scheduler.optimizer import OrderOptimizer
-from sweepflow.scheduler.policy import Queue, QueuedJob, decide, simulate
+from sweepflow.scheduler.policy import OURS, Queue, QueuedJob, decide, simulate, stops
+from sweepflow.scheduler.pruning import TrialWatcher
 from sweepflow.scheduler.queue import as_it_is, now_hours, queue_of
 from sweepflow.state.run import RunContext, RunState
 from sweepflow.store.files import undamaged
@@ -26,36 +26,10 @@ from sweepflow.store.wakeup import DirWatcher, wake
 _log = logging.getLogger("sweepflow.dispatcher")
 _WATCH_SECONDS = 0.1
 _IDLE_WATCH_SECONDS = 1.0
+_TRIAL_SECONDS = 0.25
 # How long before a GPU is expected free its next task is started, and how far past that we keep hoping.
 _LEAD_HOURS = 5 / 3600
 _OVERDUE_HOURS = 15 / 3600
-
-
-def on_nodes(
-    allocations: Mapping[str, Allocation],
-    before: Mapping[str, Grant],
-    run_states: Sequence[RunState],
-    nodes: Sequence[Node],
-) -> dict[str, Allocation]:
-    """Return the allocations that have a node, with its name.
-
-    A job stays with the node that it was granted `before`, since it may be on the way there.
-    """
-    owners = {gpu.index: node.name for node in nodes for gpu in node.gpus}
-    room = Counter({node.name: node.cpu_jobs for node in nodes})
-    running = (attempt for run_state in run_states for attempt in run_state.running.values())
-    room.subtract(attempt.node for attempt in running if not attempt.gpus and attempt.node in room)
-    placed = {}
-    for key, allocation in sorted(allocations.items(), key=lambda pair: pair[0] not in before):
-        if allocation.gpus:
-            node = owners.get(allocation.gpus[0])
-        else:
-            earlier = before[key].node if key in before else None
-            node = earlier if earlier in room else max(room, key=room.__getitem__, default=None)
-            room.subtract([node] if node else [])
-        if node:
-            placed[key] = replace(allocation, node=node)
-    return placed
 
 
 class JobStarter:
@@ -108,6 +82,8 @@ class Decision:
     # Where each job runs or may start, except on nodes that are away. None with the policy switched off.
     placed: Mapping[str, Allocation] | None
     staged: frozenset[str] = frozenset()
+    # Those of the placed that share a GPU with another, which stands for it in Airflow's pool.
+    sharing: frozenset[str] = frozenset()
 
 
 class SchedulerLoop:
@@ -135,11 +111,28 @@ class SchedulerLoop:
                 watcher.on_append(journal_of(live.context.experiment.path))
             watcher.wait(_WATCH_SECONDS if self._lives else _IDLE_WATCH_SECONDS)
 
+    def watch_trials(self) -> None:
+        """Prune the live runs' trials. Reading their metrics can be slow, so this needs its own thread."""
+        watchers: dict[RunContext, TrialWatcher] = {}
+        while True:
+            contexts = [live.context for live in self._lives if live.context.plan.searches]
+            watchers = {
+                each: watchers.get(each) or TrialWatcher(each.plan, each.experiment) for each in contexts
+            }
+            for watcher in watchers.values():
+                try:
+                    watcher.check()
+                except (OSError, SweepflowError) as error:
+                    _log.warning("The trials will be looked at again: %s", error)
+                    time.sleep(_IDLE_WATCH_SECONDS)
+            time.sleep(_TRIAL_SECONDS if watchers else _IDLE_WATCH_SECONDS)
+
     def decide_on(self, lives: list[LiveRun]) -> dict[tuple[str, str], Decision]:
         """Take these as the live runs, and return the decision for each, by experiment and run."""
 
         def observed(live: LiveRun) -> LiveRun:
-            live.context.observe(live.context.read(live.dag_run))
+            live.context.observe(inputs := live.context.read(live.dag_run))
+            live.context.pace.look(inputs.record, inputs.env)
             return live
 
         with self._lock:
@@ -157,9 +150,10 @@ class SchedulerLoop:
             reachable = (
                 {"", *(node.name for node in NodeRegistry(self._home).present())} if run_states else set()
             )
+            sharing = _beside_another(queue, starting) if queue else set()
             return {
                 (each.context.plan.name, each.inputs.run.id): self._decision(
-                    each, starting, coming, reachable
+                    each, starting, coming, reachable, sharing
                 )
                 for each in run_states
             }
@@ -187,16 +181,18 @@ class SchedulerLoop:
             machine = run_states[0].context.machine
             queue = queue_of(run_states, machine)
             entries = tuple(self._if_startable(entry, by_name[entry.experiment]) for entry in queue.entries)
-            queue = as_it_is(replace(queue, entries=entries), self._home, machine)
-            allocations = {start.key: start.allocation for start in decide(queue, now_hours())}
-            if machine.kind == "workers":
-                before = self._grants.granted if self._grants else {}
-                allocations = on_nodes(allocations, before, run_states, NodeRegistry(self._home).present())
-            granted = {}
-            for key, allocation in allocations.items():
-                name, _, job = key.partition("/")
+            before = self._grants.granted if self._grants else {}
+            promised = {key: grant.node for key, grant in before.items() if grant.node}
+            queue = as_it_is(replace(queue, entries=entries, promised=promised), self._home, machine)
+            granted, now = {}, now_hours()
+            for start in decide(queue, now):
+                name, _, job = start.key.partition("/")
                 last = by_name[name].inputs.record(job).last
-                granted[key] = Grant.of(allocation, last.token if last else "")
+                granted[start.key] = Grant.of(start.allocation, last.token if last else "")
+            for stop in stops(queue, now):
+                name, _, job = stop.key.partition("/")
+                folder = by_name[name].inputs.experiment.folder(job)
+                folder.ask_to_stop(by_name[name].running[job], stop.why, stop.detail)
             self._starter.note_decision(queue, granted)
             self._publish(Grants(granted, self._grants.staged if self._grants else ()))
         return run_states, queue, granted
@@ -231,11 +227,16 @@ class SchedulerLoop:
             self._grants = grants
 
     def _decision(
-        self, run_state: RunState, granted: Mapping[str, Grant], staged: Sequence[str], reachable: set[str]
+        self,
+        run_state: RunState,
+        granted: Mapping[str, Grant],
+        staged: Sequence[str],
+        reachable: set[str],
+        sharing: set[str],
     ) -> Decision:
         prefix = key_of(run_state.context.plan.name, "")
         placed = {
-            job: Allocation(attempt.gpus, attempt.node)
+            job: Allocation(attempt.gpus, attempt.node, attempt.share)
             for job, attempt in run_state.running.items()
             if attempt.node in reachable and not attempt.ticket
         }
@@ -245,4 +246,17 @@ class SchedulerLoop:
             if key.startswith(prefix)
         }
         coming = frozenset(key.removeprefix(prefix) for key in staged if key.startswith(prefix))
-        return Decision(run_state, frozenset(run_state.running), placed if self._admits else None, coming)
+        beside = frozenset(key.removeprefix(prefix) for key in sharing if key.startswith(prefix))
+        running = frozenset(run_state.running)
+        return Decision(run_state, running, placed if self._admits else None, coming, beside)
+
+
+def _beside_another(queue: Queue, granted: Mapping[str, Grant]) -> set[str]:
+    """Return our jobs on a shared GPU, except the first on each."""
+    ours = {entry.key for entry in queue.entries if entry.owner == OURS}
+    running = sorted((each.since, key, each.allocation) for key, each in queue.running.items() if key in ours)
+    placed = {key: allocation for _, key, allocation in running} | {
+        k: g.allocation for k, g in granted.items()
+    }
+    shared = {key: allocation.gpus for key, allocation in placed.items() if allocation.share}
+    return shared.keys() - {gpus: key for key, gpus in reversed(shared.items())}.values()

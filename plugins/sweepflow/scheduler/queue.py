@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from statistics import median
 
@@ -10,12 +11,15 @@ from sweepflow.plan import Allocation, Job
 from sweepflow.resources.inventory import Machine
 from sweepflow.resources.leases import Leases
 from sweepflow.resources.nodes import NodeRegistry
-from sweepflow.scheduler.policy import Queue, QueuedJob, Running
+from sweepflow.scheduler.policy import Capacity, Queue, QueuedJob, Running
+from sweepflow.state.late import resources_now
 from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
+from sweepflow.state.services import serves
 from sweepflow.store.files import read_record, write_record
 from sweepflow.store.grants import key_of
 from sweepflow.store.home import Home
+from sweepflow.store.records import Record
 from sweepflow.util.words import size
 
 # Jobs never start quite when planned, so a job that overruns the first in line's start by a hair still fits.
@@ -53,10 +57,8 @@ def queue_of(run_states: Sequence[RunState], machine: Machine, *, hopeful: bool 
     for run_state in run_states:
         for name, gpus in run_state.context.plan.reservations.items():
             reservations[name] = tuple(sorted({*reservations.get(name, ()), *gpus}))
-        for job, attempt in run_state.running.items():
-            running[key_of(run_state.context.plan.name, job)] = Running(
-                Allocation(attempt.gpus, attempt.node), attempt.started / 3600
-            )
+        for job in run_state.running:
+            running[key_of(run_state.context.plan.name, job)] = _running(job, run_state)
     plans = [run_state.context.plan for run_state in run_states]
     return Queue(
         entries=tuple(entry for run_state in run_states for entry in _entries(run_state, hopeful)),
@@ -66,6 +68,26 @@ def queue_of(run_states: Sequence[RunState], machine: Machine, *, hopeful: bool 
         max_parallel={plan.name: plan.max_parallel for plan in plans if plan.max_parallel},
         cpu_jobs=machine.cpu_jobs,
         nodes={gpu.index: gpu.node for gpu in machine.gpus if gpu.node},
+        entry_max_parallel={
+            key_of(plan.name, entry): most
+            for plan in plans
+            for entry, most in plan.entry_max_parallel.items()
+        },
+        card_bytes={gpu.index: gpu.memory for gpu in machine.gpus if gpu.memory},
+        capacity={each.node: Capacity(each.cpus, each.memory) for each in machine.capacities},
+    )
+
+
+def _running(job: str, run_state: RunState) -> Running:
+    context, attempt = run_state.context, run_state.running[job]
+    saved = context.pace.saved.get(job, 0.0)
+    return Running(
+        Allocation(attempt.gpus, attempt.node, attempt.share),
+        since=attempt.started / 3600,
+        ready=job in context.users and serves(context.by_id[job], run_state.inputs.record),
+        saved=saved / 3600 if saved > attempt.started else None,
+        stopping=context.experiment.folder(job).stop_asked(attempt) or "",
+        token=attempt.token,
     )
 
 
@@ -77,16 +99,19 @@ def as_it_is(queue: Queue, home: Home, machine: Machine) -> Queue:
         queue = _on_those_present(queue, home)
     elif machine.trouble:
         queue = _paused(queue, machine.trouble, least_gpus=1)
+    leases = Leases(home, machine)
     return replace(
         queue,
-        taken=Leases(home, machine).unavailable(set(queue.gpus) - ours),
+        taken=leases.unavailable(set(queue.gpus) - ours),
+        claimed=leases.shared_by_others({running.token for running in queue.running.values()}),
         slack=min(max(typical * _SLACK_SHARE, _SLACK_HOURS[0]), _SLACK_HOURS[1]),
     )
 
 
 def _on_those_present(queue: Queue, home: Home) -> Queue:
     if nodes := NodeRegistry(home).present():
-        return replace(queue, cpu_jobs=sum(node.cpu_jobs for node in nodes))
+        capacity = {node.name: Capacity(node.cpus, node.memory, node.cpu_jobs) for node in nodes}
+        return replace(queue, cpu_jobs=sum(node.cpu_jobs for node in nodes), capacity=capacity)
     return _paused(queue, "no worker is up: start `sweepflow worker` on a node", least_gpus=0)
 
 
@@ -117,27 +142,44 @@ def _entries(run_state: RunState, hopeful: bool) -> Iterator[QueuedJob]:
     everyone = disk_trouble(inputs.experiment.home, plan.min_free_bytes) if inputs.run.id else None
     if dag_run and dag_run.paused:
         everyone = "its DAG is paused in Airflow"
-    for job in run_state.context.jobs:
+    for job in run_state.context.in_start_order:
         job_state = run_state.job_states[job.id]
         if job_state.ended:
             continue
         key, waits_on, paused = key_of(plan.name, job.id), job_state.waits_on, job_state.paused
         if hopeful and job_state.state is State.HELD and (releaser := _releaser(job, run_state)):
             waits_on, paused = (*waits_on, releaser), False
-        found = packing.get(key)
+        record, search = inputs.record(job.id), plan.searches.get(job.name)
         needs_numbers = job.launcher == "deepspeed" and run_state.context.machine.by_uuid
         hindrance = everyone or (_NO_NUMBERS if needs_numbers else None)
         yield QueuedJob(
             key=key,
-            resources=job.resources,
+            resources=resources_now(job, record),
             hours=run_state.hours[job.id],
-            # A priority edited since the search outranks it.
-            priority=found if found is not None and found // 1 == job.priority // 1 else job.priority,
+            priority=_priority(job, packing.get(key), inputs.requests[job.id].bumped),
             waits_on=tuple(key_of(plan.name, before) for before in waits_on),
             experiment=plan.name,
             reservation=job.reservation,
             paused=None if job_state.state is State.RUNNING else job_state.reason if paused else hindrance,
+            entry=key_of(plan.name, job.name) if job.name in plan.entry_max_parallel else "",
+            gang=key_of(plan.name, f"{job.name}/{job.setting}") if search and search.early_stop else "",
+            service=job.service is not None,
+            uses=tuple(key_of(plan.name, service) for service in job.uses),
+            preemptible=job.preemptible,
+            preemptions=_preemptions(record) if job.preemptible else 0,
         )
+
+
+def _priority(job: Job, packed: float | None, bumped: float) -> float:
+    """Return the job's priority. The latest bump goes first, and an edit outranks the search's order."""
+    if bumped:
+        return -bumped
+    return packed if packed is not None and packed // 1 == job.priority // 1 else job.priority
+
+
+def _preemptions(record: Record) -> int:
+    ended = (each for each in reversed(record.attempts) if each.outcome != "running")
+    return sum(1 for _ in takewhile(lambda each: each.cause == "preempted", ended))
 
 
 def _releaser(job: Job, run_state: RunState) -> str | None:

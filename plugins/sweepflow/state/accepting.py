@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sweepflow.plan import Job
+from sweepflow.state.best import best_key
 from sweepflow.state.graph import upstream
 from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
@@ -76,7 +77,9 @@ def _accept(job: Job, run_state: RunState, note: str) -> str:
             fingerprint=job.fingerprint,
             inputs=read_inputs(job, env),
             used={
-                each: inputs.result(each) or last.used[each] for each in upstream(job) if each in last.used
+                each: inputs.result(each) or last.used[each]
+                for each in (*upstream(job), best_key(job))
+                if each in last.used
             },
             variables=path_variables(job, env),
             note=note,

@@ -1,16 +1,17 @@
-"""Hold, release, retry, cancel and accept. Each is a request on record, so it needs no Airflow."""
+"""What people do to jobs, from hold to cancel. Each is a request on record, so it needs no Airflow."""
 
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from sweepflow.plan import VERDICT, Job
 from sweepflow.state.graph import downstream, reach, upstream
 from sweepflow.state.resolve import State, deleted_needs
 from sweepflow.state.run import RunState
+from sweepflow.state.services import is_outdated
 from sweepflow.state.staleness import CHEAP_SECONDS
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import lock_if_free
@@ -20,11 +21,13 @@ from sweepflow.store.records import Attempt, Stop, TaskSnapshot, Ticket
 from sweepflow.store.requests import JobRequests, add_request, read_requests
 from sweepflow.util.words import count, some
 
-Action = Literal["hold", "release", "retry", "cancel"]
-ACTIONS: tuple[Action, ...] = ("hold", "release", "retry", "cancel")
+Action = Literal["hold", "pause", "release", "bump", "retry", "cancel"]
+ACTIONS: tuple[Action, ...] = get_args(Action)
 _ENDING_SECONDS = 60
 _WORDS = {
     "hold": ("Held", "running, done or in a cluster's queue"),
+    "pause": ("Paused", "ended or paused already"),
+    "bump": ("Moved to the front", "not waiting in this machine's queue"),
     "release": ("Released", "not held"),
     "retry": ("Queued again", "not failed, cancelled or blocked"),
     "cancel": ("Cancelled", "neither running nor queued"),
@@ -96,7 +99,7 @@ def stop_due(start: Attempt | Ticket, requests: JobRequests, run_id: str) -> Sto
         return "marked success"
     if requests.ending:
         return "cancelled" if requests.ending.kind == "cancel" else "marked failed"
-    return None
+    return "paused" if requests.paused else None
 
 
 def enforce_stops(run_state: RunState) -> None:
@@ -110,6 +113,10 @@ def enforce_stops(run_state: RunState) -> None:
             why := stop_due(attempt, requests[job], run.id)
         ):
             experiment.folder(job).ask_to_stop(attempt, why)
+    for service, users in run_state.context.users.items():
+        is_idle = service in run_state.running and run_state.running.keys().isdisjoint(users)
+        if is_idle and is_outdated(run_state.context.by_id[service], inputs.record):
+            experiment.folder(service).ask_to_stop(run_state.running[service], "idle")
     for job, ticket in inputs.tickets.items():
         if job in run_state.running or ticket.stop or ticket.is_spent(inputs.record(job)):
             continue
@@ -137,6 +144,8 @@ class JobAction:
     ) -> "JobAction":
         """Return the action, with those of the chosen jobs that it applies to."""
         jobs = list(filter(_applies(action, run_state, done_too), chosen))
+        if action == "retry":
+            jobs = _with_trials_and_services(run_state, jobs, chosen, done_too)
         blocked = _still_blocked(run_state, jobs) if action == "retry" else {}
         return cls(action, run_state, chosen, [job for job in jobs if job.id not in blocked], blocked)
 
@@ -146,6 +155,13 @@ class JobAction:
         ids, states = [job.id for job in self.jobs], self.run_state.job_states
         if self.action == "hold":
             add_request(experiment, run_id, "hold", ids)
+        elif self.action == "pause":
+            add_request(experiment, run_id, "pause", ids)
+            enforce_stops(self.run_state)
+        elif self.action == "bump":
+            by_id = self.run_state.context.by_id
+            needed = reach(ids, lambda job: (*states[job].waits_on, *by_id[job].uses))
+            add_request(experiment, run_id, "bump", sorted(needed))
         elif self.action == "release":
             behind_stale = [job for job in ids if states[job].pending and states[job].stale_source]
             add_request(experiment, run_id, "use stale", behind_stale)
@@ -205,17 +221,42 @@ class JobAction:
         return [job for job, each in self.run_state.job_states.items() if each.reason in holds]
 
 
+def _with_trials_and_services(
+    run_state: RunState, jobs: Sequence[Job], chosen: Sequence[Job], done_too: bool
+) -> list[Job]:
+    """Return the jobs to retry with their failed services, and with the pruned ones if those are meant.
+
+    They are if they were named, and no failure with them. A setting's repeats go on together.
+    """
+    context, states = run_state.context, run_state.job_states
+    ids = {job.id for job in jobs}
+    ids |= {each for job in jobs for each in job.uses if states[each].state in _UNSUCCESSFUL}
+    if done_too or (not jobs and len(chosen) < len(context.jobs)):
+        pruned = [
+            job for job in context.jobs if states[job.id].state is State.PRUNED and states[job.id].chosen
+        ]
+        named = {(job.name, job.setting or job.id) for job in chosen if states[job.id].state is State.PRUNED}
+        ids |= {job.id for job in pruned if (job.name, job.setting or job.id) in named}
+    return [job for job in context.jobs if job.id in ids]
+
+
 def with_followers(run_state: RunState, jobs: Iterable[Job]) -> list[Job]:
     """Return these jobs, those that they blocked, and cheap ones that went on without them."""
     context, states, asked = run_state.context, run_state.job_states, {job.id for job in jobs}
     followers = downstream(context.plan)
-    later = {job for job in reach(asked, lambda job: followers.get(job, ())) - asked if states[job].chosen}
-    done = {job for job in later if states[job].finished}
+
+    def next_of(job: str) -> list[str]:
+        return [*followers.get(job, ()), *context.users.get(job, ())]
+
+    later = {job for job in reach(asked, next_of) - asked if states[job].chosen}
+    # A retry makes these stale only if it changes the best, and never by restarting a service.
+    indirect = reach((job for job in later if context.by_id[job].best_of or context.by_id[job].uses), next_of)
+    done = {job for job in later - indirect if states[job].finished}
     if sum(run_state.inputs.record(job).seconds for job in done) >= CHEAP_SECONDS:
         done = set()
     # A done job whose task never ran is cleared only to let its followers through, and does not run again.
     passed_over = {job for job in later if run_state.inputs.task(job).state == "upstream_failed"}
-    ended = {job for job in later if states[job].state in (State.BLOCKED, State.FAILED)}
+    ended = {job for job in later if states[job].state in (State.BLOCKED, State.FAILED, State.PRUNED)}
     wanted = asked | done | passed_over | ended
     return [job for job in context.jobs if job.id in wanted]
 
@@ -255,7 +296,10 @@ def _applies(action: Action, run_state: RunState, done_too: bool) -> Callable[[J
     def can_hold(job: Job) -> bool:
         state = states[job.id]
         return not (
-            (state.chosen and state.finished) or state.state is State.RUNNING or job.id in inputs.tickets
+            (state.chosen and state.finished)
+            or state.state is State.PRUNED
+            or state.state is State.RUNNING
+            or job.id in inputs.tickets
         )
 
     def can_retry(job: Job) -> bool:
@@ -267,4 +311,17 @@ def _applies(action: Action, run_state: RunState, done_too: bool) -> Callable[[J
     def can_cancel(job: Job) -> bool:
         return states[job.id].state is State.RUNNING or (inputs.active and states[job.id].pending)
 
-    return {"release": can_release, "hold": can_hold, "retry": can_retry, "cancel": can_cancel}[action]
+    def can_pause(job: Job) -> bool:
+        return not states[job.id].ended and not inputs.requests[job.id].paused
+
+    def can_bump(job: Job) -> bool:
+        return inputs.active and states[job.id].pending and not states[job.id].sent
+
+    return {
+        "hold": can_hold,
+        "pause": can_pause,
+        "release": can_release,
+        "bump": can_bump,
+        "retry": can_retry,
+        "cancel": can_cancel,
+    }[action]

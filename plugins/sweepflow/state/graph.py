@@ -1,10 +1,12 @@
 """Walking a plan's dependencies, without recursion: chains can be thousands deep."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 
 from sweepflow.plan import Job, Plan
-from sweepflow.util.graph import topological_order
+from sweepflow.util.graph import reach, topological_order
+
+__all__ = ["downstream", "in_order", "reach", "required", "upstream"]
 
 
 def required(job: Job) -> tuple[str, ...]:
@@ -27,16 +29,6 @@ def downstream(plan: Plan) -> Mapping[str, list[str]]:
 
 
 def in_order(plan: Plan) -> list[Job]:
-    """Return the jobs, each after all that it waits for."""
-    return [plan.by_id[job] for job in topological_order({job.id: upstream(job) for job in plan.jobs})]
-
-
-def reach(start: Iterable[str], step: Callable[[str], Iterable[str]]) -> set[str]:
-    """Return `start`, and all that repeated steps lead to from there."""
-    found = set(start)
-    frontier = list(found)
-    while frontier:
-        fresh = set(step(frontier.pop())) - found
-        found |= fresh
-        frontier += fresh
-    return found
+    """Return the jobs, each after all that it waits for and the services that it uses."""
+    before = {job.id: upstream(job) + job.uses for job in plan.jobs}
+    return [plan.by_id[job] for job in topological_order(before)]

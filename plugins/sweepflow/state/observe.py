@@ -43,7 +43,7 @@ class ResultFiles:
 def has_files(job: Job, record: Record) -> bool:
     """Return whether the job has a result of which files can tell something."""
     edited = record.last and record.last.fingerprint != job.fingerprint
-    return bool((job.inputs or job.outputs or edited) and record.result)
+    return bool((job.inputs or job.outputs or edited) and record.result and not job.service)
 
 
 def gate_files(

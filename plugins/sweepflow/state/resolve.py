@@ -68,6 +68,13 @@ class JobState:
     outdated: str = ""
     # With a result, what was deleted from it.
     freed: Freed | None = None
+    # Whether it is left out because its search's budget is spent.
+    over_budget: bool = False
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its search has dropped it, which is no failure."""
+        return self.over_budget or self.state is State.PRUNED
 
     @property
     def pending(self) -> bool:
@@ -112,6 +119,8 @@ class Observation:
     unschedulable: str | None = None
     # Whether Airflow can still start its task.
     task: Literal["open", "succeeded", "failed", "skipped"] = "open"
+    # The hash of its picks as they are now, if it takes the best of a search.
+    best: str = ""
 
 
 @dataclass(frozen=True)
@@ -132,6 +141,10 @@ class RunScope:
     snapshot: bool = False
     # Why a job is held by its file or by a failure streak.
     holds: Mapping[str, str] = field(default_factory=dict)
+    # Why a job's setting was pruned, and why a trial is beyond its budget.
+    pruned: Mapping[str, str] = field(default_factory=dict)
+    over_budget: Mapping[str, str] = field(default_factory=dict)
+    jobs: Mapping[str, Job] = field(default_factory=dict)
 
 
 def resolve(
@@ -150,15 +163,21 @@ def resolve(
     ticket = seen.ticket if job.id not in scope.removed or run.cluster else None
     if ticket and not ticket.stop and not ticket.is_spent(record):
         return JobState(State.WAITING, ticket.reason, paused=True, sent=True, result=record.result)
-    kept = _result(job, record, requests, before, seen, scope) if last and last.succeeded else None
-    if seen.task == "skipped" or (scope.chosen is not None and job.id not in scope.chosen):
+    has_result = last and last.succeeded and not job.service
+    kept = _result(job, record, requests, before, seen, scope) if has_result else None
+    is_out = scope.chosen is not None and job.id not in scope.chosen
+    if not kept and (cut := _cut(job, record, requests, scope)):
+        return replace(cut, chosen=False) if is_out else cut
+    # A service's task may have ended for want of users, and is started again when one comes.
+    task = "open" if job.service and seen.task != "failed" and not requests.accepted else seen.task
+    if task == "skipped" or is_out:
         return _left_out(kept, last, NOT_CHOSEN)
     if kept and not _runs_again(job, kept, record, requests, before, seen, scope):
         return kept
     state = _ending(job, record, requests, run) or _before_start(job, requests, before, seen, scope)
     if state.pending and job.id in scope.removed:
         return _left_out(kept, last, "its entry was removed")
-    if state.pending and seen.task != "open":
+    if state.pending and task != "open":
         state = JobState(State.BLOCKED, TASK_ENDED, blocks=True)
     elif state.state is State.WAITING and not scope.active and last and last.outcome == "failed":
         state = JobState(State.FAILED, failure_of(last))
@@ -190,8 +209,12 @@ def _result(
         return JobState(State.DONE, result=record.result)
     last, missing = record.attempts[-1], seen.files.missing_output
     ours = last.run_id == scope.run.id
-    changed = what_changed(job, last, lambda each: before[each].result, seen.files)
-    in_its_copy = ours and scope.snapshot and not what_changed(job, last, lambda each: before[each].result)
+
+    def results(each: str) -> str:
+        return before[each].result if each in before else seen.best
+
+    changed = what_changed(job, last, results, seen.files)
+    in_its_copy = ours and scope.snapshot and not what_changed(job, last, results)
     source = StaleSource(job.id, changed, ours) if changed and not in_its_copy else None
     if source is None and not requests.uses_stale:
         used = (before[each] for each in upstream(job) if last.used.get(each))
@@ -200,6 +223,19 @@ def _result(
     state = State.STALE if reason else State.DONE
     source = None if requests.accepted else source
     return JobState(state, reason, result=record.result, stale_source=source, freed=last.freed)
+
+
+def _cut(job: Job, record: Record, requests: JobRequests, scope: RunScope) -> JobState | None:
+    """Return the state of a trial that its search has dropped, unless a person has asked for it since."""
+    if job.id not in scope.pruned and job.id not in scope.over_budget:
+        return None
+    if requests.accepted or is_retried(record, requests, scope.run):
+        return None
+    if job.id in scope.over_budget:
+        return JobState(State.WAITING, scope.over_budget[job.id], chosen=False, over_budget=True)
+    last = record.last
+    has_ended = last and last.outcome != "pruned" and _ending(job, record, requests, scope.run)
+    return None if has_ended else JobState(State.PRUNED, scope.pruned[job.id])
 
 
 def _left_out(kept: JobState | None, last: Attempt | None, why: str) -> JobState:
@@ -246,7 +282,9 @@ def _ending(job: Job, record: Record, requests: JobRequests, run: Run) -> JobSta
     elif (
         last
         and last.run_id == run.id
-        and not (last.succeeded or last.retry or is_retried(record, requests, run))
+        and not (
+            last.succeeded or last.outcome == "pruned" or last.retry or is_retried(record, requests, run)
+        )
     ):
         state = State.CANCELLED if last.cause == "cancelled" else State.FAILED
         reason = failure_of(last)
@@ -262,10 +300,16 @@ def _before_start(
     if problem := scope.run.error or seen.unschedulable:
         return _blocked(problem)
     for need in job.needs:
+        if before[need].is_cut:
+            continue
         if not before[need].chosen:
             return JobState(State.WAITING, f"{need} was skipped", chosen=False)
         if before[need].blocks:
             return _blocked(f"it needs {need}, which {_HOW_IT_ENDED[before[need].state]}")
+    if (scope.pruned or scope.over_budget) and (cut := _behind_cut(job, before, scope)):
+        return cut
+    for service in (each for each in job.uses if before[each].ended):
+        return _without_service(job, service, before[service])
     waits_on = tuple(each for each in upstream(job) if not before[each].ended)
     if deleted := _behind_deleted(job, before, seen, scope):
         return deleted
@@ -279,11 +323,29 @@ def _before_start(
         missing = missing or file.path
     if stale := _behind_stale(job, requests, before, seen, scope):
         return replace(stale, waits_on=waits_on) if stale.pending else stale
-    if hold := "held by hand, until `sweepflow release`" if requests.held else scope.holds.get(job.id):
+    by_hand = f"{'paused' if requests.paused else 'held'} by hand, until `sweepflow release`"
+    if hold := by_hand if requests.held else scope.holds.get(job.id):
         return JobState(State.HELD, hold, waits_on, paused=True)
     if missing:
         return JobState(State.WAITING, f"waits for the file {missing}", waits_on, paused=True)
     return JobState(State.WAITING, f"waits for {some(waits_on)}", waits_on) if waits_on else _READY
+
+
+def _behind_cut(job: Job, before: Mapping[str, JobState], scope: RunScope) -> JobState | None:
+    """Return the state of a job all of whose needs in one entry were dropped. With one left, it runs."""
+    survivors = {scope.jobs[need].name for need in job.needs if not before[need].is_cut}
+    for need in (need for need in job.needs if scope.jobs[need].name not in survivors):
+        if before[need].over_budget:
+            return JobState(State.WAITING, f"{need} is beyond its budget", chosen=False, over_budget=True)
+        return JobState(State.PRUNED, f"it needs {need}, which was pruned")
+    return None
+
+
+def _without_service(job: Job, service: str, state: JobState) -> JobState:
+    if state.state is State.FAILED:
+        why = f"its service {service} failed ({state.reason}); see that job's log"
+        return JobState(State.FAILED, why, blocks=not job.allow_failure)
+    return _blocked(f"it uses {service}, which {_HOW_IT_ENDED.get(state.state, 'does not run')}")
 
 
 def deleted_needs(job: Job, before: Mapping[str, JobState]) -> dict[str, Need]:

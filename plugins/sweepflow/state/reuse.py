@@ -98,7 +98,16 @@ def _fits(
     job: Job, record: Record, donor: Experiment, results: Mapping[str, str], env: Mapping[str, str]
 ) -> bool:
     last = record.last
-    if last is None or last.outcome != "done" or last.dataset:
+    # Late values, such as a trial's or a service's address, belong to the other experiment.
+    if (
+        last is None
+        or last.outcome != "done"
+        or last.dataset
+        or job.trial is not None
+        or job.best_of
+        or job.service
+        or job.uses
+    ):
         return False
     if set(last.used) != set(upstream(job)) or not all(results.get(before) for before in last.used):
         return False

@@ -1,7 +1,8 @@
 """The state of every job of one run: reading what `resolve` needs, and calling it for each."""
 
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -9,14 +10,20 @@ from sweepflow.catalog.plans import releasers_of
 from sweepflow.catalog.registry import ExperimentRef, experiment_ref
 from sweepflow.plan import Job, Plan
 from sweepflow.resources.inventory import Machine
+from sweepflow.search.order import start_order
+from sweepflow.state.best import BestHashes, best_key
 from sweepflow.state.estimates import expected_hours, rehearsal_seconds
 from sweepflow.state.fit import is_on_cluster, unschedulable
 from sweepflow.state.graph import in_order, reach, upstream
 from sweepflow.state.holds import Streak, derived_holds, streaks_of
 from sweepflow.state.observe import ResultFiles, gate_files, has_files
+from sweepflow.state.pace import Pace
+from sweepflow.state.progress import JobProgress
 from sweepflow.state.resolve import JobState, Observation, RunScope, State, is_retried, resolve
 from sweepflow.state.selection import selected
+from sweepflow.state.services import settled, startup_hours, users_of
 from sweepflow.state.staleness import NO_FINDINGS
+from sweepflow.state.trials import over_budget, pruned_jobs, settings_of
 from sweepflow.store.experiment import Experiment, active_runs, is_active
 from sweepflow.store.files import undamaged
 from sweepflow.store.home import Home
@@ -48,9 +55,12 @@ class StateInputs:
     active: bool = True
     # For a what-if: every file that a job waits for is there.
     gates_open: bool = False
+    # The hash of each follower's picks, by `best_key`.
+    best: Mapping[str, str] = field(default_factory=dict)
+    now: float = field(default_factory=time.time)
 
     def result(self, job: str) -> str:
-        return self.record(job).result
+        return self.best.get(job, "") if " " in job else self.record(job).result
 
     def is_retried(self, job: str) -> bool:
         return is_retried(self.record(job), self.requests[job], self.run)
@@ -76,7 +86,12 @@ class RunContext:
         self.by_id = {job.id: job for job in self.jobs}
         self.in_order = (*in_order(plan), *retired)
         self.releasers: Mapping[str, tuple[str, ...]] = releasers_of(plan)
+        # Each service's users.
+        self.users = users_of(self.jobs)
+        self._settings = settings_of(plan)
         self._files = ResultFiles(self.experiment)
+        self.pace = Pace(plan, self.experiment)
+        self._best = BestHashes(plan, self.experiment)
         rehearsal = self.experiment.rehearsal
         self._unschedulable = {} if run.cluster else unschedulable(plan, machine, rehearsal=rehearsal)
         self._scope = RunScope(
@@ -86,12 +101,18 @@ class RunContext:
             redo=frozenset(run.redo),
             remake=frozenset(run.remake),
             snapshot=plan.snapshot is not None,
+            jobs=self.by_id,
         )
 
     @classmethod
     def of(cls, home: Home, ref: ExperimentRef, run: Run, machine: Machine) -> "RunContext":
         cached_plan = ref.cached_plan(home).with_params({} if run.error else run.request.params)
         return cls(home, cached_plan.plan(), run, machine, ref.retired)
+
+    @cached_property
+    def in_start_order(self) -> Sequence[Job]:
+        """The jobs as they line up among equal priorities: in file order, but a search's in its own."""
+        return start_order(self.plan, self.jobs)
 
     @property
     def packed(self) -> bool:
@@ -101,6 +122,7 @@ class RunContext:
         """Look at everything afresh, and resolve."""
         inputs = self.read(dag_run, active=active)
         self.observe(inputs, self.by_id)
+        self.pace.look(inputs.record, inputs.env)
         return self.resolve(inputs)
 
     def read(self, dag_run: DagRunSnapshot | None = None, *, active: bool = True) -> StateInputs:
@@ -111,7 +133,8 @@ class RunContext:
         self.records.refresh()
         requests = read_requests(experiment, run.id)
         env = experiment.env(run.id)
-        return StateInputs(experiment, run, env, self.records.__getitem__, requests, tickets, dag_run, active)
+        record, best = self.records.__getitem__, self._best.hashes
+        return StateInputs(experiment, run, env, record, requests, tickets, dag_run, active, best=best)
 
     def observe(self, inputs: StateInputs, only: Container[str] | None = None) -> None:
         """Look afresh at the files of these done jobs.
@@ -120,6 +143,7 @@ class RunContext:
         """
         if self.experiment.rehearsal:
             return
+        self._best.look(inputs.record, afresh=only is not None)
         jobs = [job for job in self.jobs if has_files(job, inputs.record(job.id))]
         wanted = only or ()
         if jobs and only is None:
@@ -137,10 +161,18 @@ class RunContext:
         scope = replace(self._scope, active=inputs.active, holds=holds)
         if not inputs.active:
             scope = replace(scope, redo=frozenset(), remake=frozenset())
+        if self._settings and not self.experiment.rehearsal:
+            pruned = pruned_jobs(
+                self.plan, self._settings, record, run if inputs.active else replace(run, redo=())
+            )
+            spent = over_budget(self.plan, self._settings, record, inputs.now)
+            scope = replace(scope, pruned=pruned, over_budget=spent)
         states: dict[str, JobState] = {}
         for job in self.in_order:
             seen = self._observation(job, inputs)
             states[job.id] = resolve(job, record(job.id), requests[job.id], states, seen, scope)
+        for service, users in self.users.items():
+            states[service] = settled(states[service], record(service), map(states.__getitem__, users))
         if inputs.dag_run and inputs.dag_run.active:
             self._wait_behind_tasks(states, inputs)
         return RunState(self, inputs, states, streaks)
@@ -164,8 +196,9 @@ class RunContext:
             self._unschedulable.get(job.id) or self.records.damaged.get(job.id),
         )
         task = _TASK_ENDS.get(inputs.task(job.id).state)
-        is_plain = files is NO_FINDINGS and not task and not any(found)
-        return _NOTHING_SEEN if is_plain else Observation(files, *found, task or "open")
+        best = inputs.result(best_key(job)) if job.best_of else ""
+        is_plain = files is NO_FINDINGS and not task and not best and not any(found)
+        return _NOTHING_SEEN if is_plain else Observation(files, *found, task or "open", best)
 
     def _wait_behind_tasks(self, states: dict[str, JobState], inputs: StateInputs) -> None:
         """Make each job also wait for those that the tasks before its own still wait for.
@@ -201,11 +234,19 @@ class RunState:
 
     @cached_property
     def hours(self) -> Mapping[str, float]:
-        """How long each job is expected to take on the clock."""
+        """How long each job is expected to take on the clock. For a service, until it is ready."""
         jobs, scale = self.context.jobs, self.context.run.request.rehearse
         if scale:
             return {job.id: rehearsal_seconds(job, scale) / 3600 for job in jobs}
-        return expected_hours(jobs, self.context.records.__getitem__, correct=bool(self.context.run.id))
+        context, record = self.context, self.context.records.__getitem__
+        hours = expected_hours(jobs, record, correct=bool(context.run.id))
+        hours |= {job: each.hours for job, each in self.progress.items()}
+        hours |= {job: hours[job] * part for job, part in context.pace.parts.items()}
+        return hours | {each: startup_hours(context.by_id[each], record(each)) for each in context.users}
+
+    @cached_property
+    def progress(self) -> Mapping[str, JobProgress]:
+        return self.context.pace.progress(self.inputs.record)
 
     @cached_property
     def running(self) -> Mapping[str, Attempt]:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from sweepflow.errors import UsageError
 from sweepflow.plan import Job, Plan
+from sweepflow.state.best import candidates
 from sweepflow.state.graph import in_order, reach, required, upstream
 from sweepflow.store.records import RunOptions
 from sweepflow.util.words import closest, some
@@ -63,7 +64,11 @@ def selected(plan: Plan, request: RunOptions) -> frozenset[str] | None:
         chosen = {job.id for job in matching(plan.jobs, request.only, {}) if not _differs(job, request.where)}
     else:
         chosen = _by_axes(plan, request.where)
-    return frozenset(reach(chosen, lambda job: required(plan.by_id[job])))
+    return frozenset(reach(chosen, lambda job: _brought_along(plan.by_id[job], plan)))
+
+
+def _brought_along(job: Job, plan: Plan) -> tuple[str, ...]:
+    return (*required(job), *job.uses, *candidates(job, plan.by_id))
 
 
 def _by_axes(plan: Plan, where: Where) -> set[str]:

@@ -1,6 +1,6 @@
 """Which done jobs are stale, and what a new run would do about each job."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Literal
 
 from sweepflow.errors import RecordError
 from sweepflow.plan import Job, Plan
+from sweepflow.state.best import best_key, candidates, present_hash
 from sweepflow.state.changes import changed_files, definition_changes
 from sweepflow.state.deleted import need_of
 from sweepflow.state.graph import in_order, upstream
@@ -58,6 +59,7 @@ class Findings:
 
 NO_FINDINGS = Findings()
 _RUNNING = PlannedAction("running")
+_PRUNED = PlannedAction("done", "pruned")
 _RESUMES = PlannedAction("unfinished", "in the same folder")
 
 
@@ -72,6 +74,9 @@ def what_changed(job: Job, attempt: Attempt, results: Results, found: Findings =
         now = results(before) if before in attempt.used else ""
         if now and all(each.used.get(before) != now for each in versions):
             return f"{before} has a newer result"
+    now = results(key) if job.best_of and (key := best_key(job)) in attempt.used else ""
+    if now and all(each.used.get(key) != now for each in versions):
+        return f"the best of {some([best.entry for best in job.best_of])} has changed"
     return None
 
 
@@ -167,17 +172,43 @@ def review(
     planned: dict[str, PlannedAction] = {}
     records: dict[str, Record] = {}
     jobs = in_order(plan)
+    hashes: dict[str, str] = {}
+
+    def result(before: str) -> str:
+        return hashes[before] if before in hashes else records[before].result
+
     for job in jobs:
+        if job.best_of:
+            hashes[best_key(job)] = present_hash(
+                plan, experiment, job, lambda each: experiment.folder(each).record()
+            )
         moving = [b for b in upstream(job) if _gets_a_new_result(planned[b], records[b])]
         if chosen is not None:
             moving = [before for before in moving if before in chosen]
         planned[job.id], records[job.id] = _planned_action(
-            job, experiment.folder(job.id), moving, lambda before: records[before].result, env
+            plan, job, experiment.folder(job.id), moving, result, env
         )
+    wanted = [job for job in jobs if chosen is None or job.id in chosen]
+    planned |= _services_and_siblings(wanted, planned, records)
     for job in reversed(jobs):
         if chosen is None or job.id in chosen:
             planned |= _remakes_for(job, planned, records)
     return {job.id: planned[job.id] for job in plan.jobs if chosen is None or job.id in chosen}
+
+
+def _services_and_siblings(
+    jobs: Sequence[Job], planned: Mapping[str, PlannedAction], records: Mapping[str, Record]
+) -> dict[str, PlannedAction]:
+    """Return what follows from other jobs: a service starts only for users, and a setting is pruned whole."""
+    needed = {each for job in jobs if planned[job.id].kind not in ("done", "returns") for each in job.uses}
+    cut = {(job.name, job.setting) for job in jobs if job.setting and planned[job.id] == _PRUNED}
+    found = {}
+    for job in jobs:
+        if job.service and not records[job.id].running:
+            found[job.id] = PlannedAction("new" if job.id in needed else "done")
+        elif planned[job.id].kind == "new" and (job.name, job.setting) in cut:
+            found[job.id] = _PRUNED
+    return found
 
 
 def _gets_a_new_result(action: PlannedAction, record: Record) -> bool:
@@ -186,13 +217,13 @@ def _gets_a_new_result(action: PlannedAction, record: Record) -> bool:
 
 
 def _planned_action(
-    job: Job, folder: JobFolder, moving: list[str], results: Results, env: Mapping[str, str]
+    plan: Plan, job: Job, folder: JobFolder, moving: list[str], results: Results, env: Mapping[str, str]
 ) -> tuple[PlannedAction, Record]:
     """Return the action, and the record that the job has once a folder that fits again is back."""
     record = folder.record()
     last = record.last
-    if last is None or record.running:
-        return _RUNNING if last else PlannedAction("new"), record
+    if last is None or record.running or job.service:
+        return _RUNNING if record.running else PlannedAction("new"), record
     if last.succeeded:
         reason = why_stale(job, last, folder.path, results, env)
     else:
@@ -201,13 +232,15 @@ def _planned_action(
         kept = archived.record()
         if kept and kept.result:
             return PlannedAction("returns", "an earlier result fits again", archived=archived), kept
-    if not last.succeeded:
+    is_pruned = last.outcome == "pruned" and job.name in plan.searches and plan.searches[job.name].early_stop
+    if not last.succeeded and not is_pruned:
         return PlannedAction("unfinished", f"from nothing: {reason}") if reason else _RESUMES, record
     if reason:
         return PlannedAction("stale", reason, record.seconds), record
-    if before := next((each for each in moving if each in last.used), None):
+    used = {*last.used, *candidates(job, plan.by_id)}
+    if before := next((each for each in moving if each in used), None):
         return PlannedAction("follows", f"it comes after {before}", record.seconds), record
-    return PlannedAction("done", seconds=record.seconds), record
+    return _PRUNED if is_pruned else PlannedAction("done", seconds=record.seconds), record
 
 
 def _remakes_for(

@@ -9,11 +9,13 @@ from sweepflow.resources.inventory import find_machine
 from sweepflow.state.graph import reach, upstream
 from sweepflow.state.resolve import JobState, State
 from sweepflow.state.run import RunContext, RunState
+from sweepflow.state.services import serves, wanted_now
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import stamp
 from sweepflow.store.grants import GrantStore
 from sweepflow.store.home import Home
 from sweepflow.store.records import DagRunSnapshot, Run
+from sweepflow.util.words import some
 
 # With more jobs than this before it, reading the whole plan is quicker than finding each.
 _MOST_LOOKUPS = 50
@@ -22,8 +24,8 @@ _MOST_LOOKUPS = 50
 class TaskContext:
     """One job's state, resolved as the queue resolves it.
 
-    Where it can, it reads only the job's ancestors. A choice of jobs and a reservation take the whole plan
-    to see, and so does a failure streak, unless a dispatcher grants the starts.
+    Where it can, it reads only the job's ancestors. A choice of jobs, a reservation, a search and a service
+    take the whole plan to see, and so does a failure streak, unless a dispatcher grants the starts.
     """
 
     def __init__(self, home: Home, name: str, job: str, run: Run) -> None:
@@ -38,7 +40,7 @@ class TaskContext:
         heartbeat = GrantStore(home).heartbeat() if run.tester is None else None
         self.has_queue = bool(heartbeat and heartbeat.admits)
         whole = run.request.only or run.request.where or self.head.plan.reservations or not self.has_queue
-        part = None if whole else self._ancestors()
+        part = None if whole or self.head.plan.searches else self._ancestors()
         self.run_state = self._resolve(part or self.cached_plan.plan())
         self.inputs = self.run_state.inputs
         self.job = self.run_state.context.by_id.get(job)
@@ -65,11 +67,29 @@ class TaskContext:
         first = reservations.get(own or "", ())
         return tuple(sorted(set(self.machine.indices) - kept, key=lambda gpu: (gpu not in first, gpu)))
 
+    def is_next_after_running(self) -> bool:
+        """Return whether a dispatcher is there to start the job, and it waits only for running jobs."""
+        state, states = self.job_state, self.run_state.job_states
+        waits = state.pending and not state.paused and bool(state.waits_on)
+        return (
+            self.has_queue and waits and all(states[each].state is State.RUNNING for each in state.waits_on)
+        )
+
+    def why_not_now(self) -> str | None:
+        """Return why a job that is otherwise ready waits for a service, or a service for a user."""
+        assert self.job
+        context, states = self.run_state.context, self.run_state.job_states
+        if self.job.service and not self.has_queue and self._id not in wanted_now(context.jobs, states):
+            return "waits for a job that uses it"
+        missing = [each for each in self.job.uses if not serves(context.by_id[each], self.inputs.record)]
+        return f"waits for the service {some(missing)}" if missing else None
+
     def is_hopeless(self) -> bool:
         """Return whether no job runs or can start, so that nothing in this run will let this one start."""
-        return not any(
-            each.ready or each.state is State.RUNNING for each in self.run_state.job_states.values()
-        )
+        states, services = self.run_state.job_states, self.run_state.context.users
+        jobs = (job for job in self.run_state.context.jobs if job.id not in services)
+        startable = (job for job in jobs if not any(states[each].paused for each in job.uses))
+        return not any(states[job.id].ready or states[job.id].state is State.RUNNING for job in startable)
 
     def _ancestors(self) -> Plan | None:
         """Return the plan with only this job and those before it, or None if they are many."""
@@ -83,6 +103,8 @@ class TaskContext:
         if len(ids) > _MOST_LOOKUPS:
             return None
         jobs: tuple[Job, ...] = tuple(filter(None, map(job_of, ids)))
+        if any(job.service or job.uses for job in jobs):
+            return None
         return replace(self.head.plan, jobs=jobs, failure_streak=0)
 
     def _resolve(self, plan: Plan) -> RunState:
@@ -93,7 +115,9 @@ class TaskContext:
         context.observe(inputs, own)
         run_state = context.resolve(inputs)
         # Other tasks' states matter only where a job has no result, since its task may have ended.
-        settled = all(each.finished for job, each in run_state.job_states.items() if job != self._id)
+        settled = all(
+            each.finished or each.is_cut for job, each in run_state.job_states.items() if job != self._id
+        )
         dag_run = None if settled or self._run.tester else context.experiment.dag_run(self._run.id)
         if dag_run is None:
             return run_state

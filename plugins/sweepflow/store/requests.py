@@ -13,7 +13,18 @@ from sweepflow.store.records import AIRFLOW_RETRIES
 
 # docs/architecture.md says what each means.
 Kind = Literal[
-    "hold", "release", "retry", "remake", "cleared", "cancel", "fail", "block", "accept", "use stale"
+    "hold",
+    "pause",
+    "release",
+    "bump",
+    "retry",
+    "remake",
+    "cleared",
+    "cancel",
+    "fail",
+    "block",
+    "accept",
+    "use stale",
 ]
 
 
@@ -32,9 +43,13 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class JobRequests:
-    """What the list says of one job, in one run. Only `held` and `released` outlast a run."""
+    """What the list says of one job, in one run. Only `held`, `paused` and `released` outlast a run."""
 
     held: bool = False
+    # Whether its hold also stops it.
+    paused: bool = False
+    # When it was last moved to the front of the queue, or 0.
+    bumped: float = 0.0
     # When it was last released and retried, or 0.
     released: float = 0.0
     retried: float = 0.0
@@ -77,7 +92,7 @@ def tally(log: Iterable[Request], run_id: str) -> dict[str, JobRequests]:
     """Return what these requests, oldest first, add up to for each job in that run."""
     jobs: dict[str, JobRequests] = {}
     for request in log:
-        if request.run_id == run_id or request.kind in ("hold", "release"):
+        if request.run_id == run_id or request.kind in ("hold", "pause", "release"):
             for place, job in enumerate(request.jobs):
                 jobs[job] = _after(jobs.get(job, _NONE), request, place)
     return jobs
@@ -88,8 +103,12 @@ def _after(job: JobRequests, request: Request, place: int) -> JobRequests:
     match request.kind:
         case "hold":
             return replace(job, held=True)
+        case "pause":
+            return replace(job, held=True, paused=True)
+        case "bump":
+            return replace(job, bumped=request.time)
         case "release":
-            return replace(job, held=False, released=request.time)
+            return replace(job, held=False, paused=False, released=request.time)
         case "retry" | "remake":
             job = replace(job, generation=job.generation + 1, retried=request.time, max_tries=max_tries)
             job = replace(job, remakes=request.kind == "remake")

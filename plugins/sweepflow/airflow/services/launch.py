@@ -11,7 +11,6 @@ from sweepflow.airflow.services.rest import Api, wait_until
 from sweepflow.airflow.services.settings import stored_settings
 from sweepflow.catalog.registry import Compiled, choose, experiment_ref
 from sweepflow.errors import UsageError
-from sweepflow.resources.inventory import find_machine
 from sweepflow.state.form import Form
 from sweepflow.state.run import run_state_of
 from sweepflow.store.experiment import Experiment, active_runs, is_active
@@ -103,7 +102,7 @@ def _has_work(experiment: Experiment, run: Run) -> bool:
     ref, settings = experiment_ref(experiment.home, experiment.name), stored_settings(experiment.home)
     if ref is None or settings is None:
         return False
-    run_state = run_state_of(experiment.home, ref, find_machine(settings.gpus, experiment.home), run)
+    run_state = run_state_of(experiment.home, ref, settings.find_machine(experiment.home), run)
     requests = run_state.inputs.requests
     return any(not each.ended and not requests[job].ending for job, each in run_state.job_states.items())
 

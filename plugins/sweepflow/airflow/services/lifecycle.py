@@ -18,7 +18,7 @@ from sweepflow.airflow.services.deployment import (
 )
 from sweepflow.airflow.services.processes import SERVICES, SUPERVISOR, ServiceProcesses
 from sweepflow.airflow.services.rest import Api, wait_until
-from sweepflow.airflow.services.settings import Settings, configure, stored_settings
+from sweepflow.airflow.services.settings import MACHINE_VARIABLES, Settings, configure, stored_settings
 from sweepflow.catalog.registry import experiment_ref
 from sweepflow.errors import ServiceError, UsageError
 from sweepflow.resources.inventory import find_machine, gpu_setting
@@ -194,6 +194,9 @@ def _check_same(settings: Settings, port: int | None, host: str | None) -> None:
         raise UsageError(f"Airflow is already up on {settings.host}", fix)
     if port and port != settings.port:
         raise UsageError(f"Airflow is already up on port {settings.port}", fix)
+    for name in MACHINE_VARIABLES:
+        if (value := os.environ.get(name)) and value != settings.machine.get(name) and not settings.compose:
+            raise UsageError(f"Airflow was started without {name}={value}", fix)
     if not os.environ.get("SWEEPFLOW_GPUS"):
         return
     ours, theirs = find_machine(), find_machine(settings.gpus)

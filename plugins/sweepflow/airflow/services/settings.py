@@ -11,11 +11,13 @@ import shlex
 import shutil
 import socket
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
+from sweepflow.airflow.pools import MOST_SHARES
 from sweepflow.catalog.pruning import log_days
 from sweepflow.catalog.registry import experiment_folders
 from sweepflow.errors import UsageError
@@ -29,6 +31,8 @@ USER = "admin"
 _HOUR = 3600
 # How long a process waits for SQLite's lock. Its holder may be waiting for a core.
 _LOCK_SECONDS = 600
+
+MACHINE_VARIABLES = ("SWEEPFLOW_CPUS", "SWEEPFLOW_MEMORY", "SWEEPFLOW_LEASES")
 
 HOST = "127.0.0.1"
 # Below the range from which Linux takes the ports of outgoing connections.
@@ -49,7 +53,8 @@ def config_text(home: Home, settings: "Settings", machine: Machine) -> str:
         "core": {
             "dags_folder": home.loaders,
             "executor": "sweepflow.airflow.executor.SleepingLocalExecutor",
-            "parallelism": workers,
+            # The executor starts a worker only when it needs one.
+            "parallelism": workers + MOST_SHARES * len(machine.gpus),
             "load_examples": False,
             "fernet_key": settings.fernet_key,
             "execution_api_server_url": f"{settings.url}/execution/",
@@ -134,6 +139,14 @@ class Settings:
     public_url: str = ""
     # Whether Compose runs the services, each in a container.
     compose: bool = False
+    # Those of `MACHINE_VARIABLES` that were set.
+    machine: Mapping[str, str] = field(default_factory=dict)
+
+    def find_machine(self, home: Home) -> Machine:
+        """Return the machine as the services see it. This process sees it so from now on."""
+        for name, value in self.machine.items():
+            os.environ.setdefault(name, value)
+        return find_machine(self.gpus, home)
 
     @property
     def url(self) -> str:
@@ -152,6 +165,7 @@ class Settings:
             "SWEEPFLOW_GPUS": self.gpus,
             "SWEEPFLOW_EXPERIMENTS": os.pathsep.join(self.folders),
             "SWEEPFLOW_DISPATCHER": "on" if self.dispatcher else "off",
+            **self.machine,
         }
 
 
@@ -194,10 +208,14 @@ def configure(
         broker=os.environ.get("AIRFLOW__CELERY__BROKER_URL") or old.broker,
         public_url=os.environ.get("AIRFLOW__API__BASE_URL", ""),
         compose=compose,
+        machine={
+            **(kept.machine if kept else {}),
+            **{name: value for name in MACHINE_VARIABLES if (value := os.environ.get(name))},
+        },
     )
     if settings.gpus == WORKERS:
         _check_for_workers(settings)
-    config = config_text(home, settings, find_machine(settings.gpus, home))
+    config = config_text(home, settings, settings.find_machine(home))
     home.airflow.mkdir(parents=True, exist_ok=True, mode=0o700)
     write_record(home.airflow / "sweepflow.json", settings, mode=0o600)
     write_text(home.airflow / "airflow.cfg", config, mode=0o600)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
+from sweepflow.airflow.pools import MOST_SHARES
 from sweepflow.airflow.services.deployment import pid_file
 from sweepflow.airflow.services.lifecycle import Services
 from sweepflow.airflow.services.settings import Settings, stored_settings
@@ -87,11 +88,16 @@ class Worker:
     def _beat(self) -> None:
         self._follow_gpus()
         node, folders = self._node, jobs_on(self._home, self._node.name)
-        ours = {index for folder in folders for index in folder.record().attempts[-1].gpus}
-        machine = machine_of(node)
-        taken = Leases(self._home, machine).unavailable(set(machine.indices) - ours)
+        ours, machine = [folder.record().attempts[-1] for folder in folders], machine_of(node)
+        leases, uuids = Leases(self._home, machine), {gpu.index: gpu.uuid for gpu in node.gpus}
+        taken = leases.unavailable(set(machine.indices).difference(*(each.gpus for each in ours)))
+        shared = leases.shared_by_others({each.token for each in ours})
         self._node_registry.announce(
-            replace(node, taken={g.uuid: taken[g.index] for g in node.gpus if g.index in taken})
+            replace(
+                node,
+                taken={uuids[gpu]: why for gpu, why in taken.items()},
+                shared={uuids[gpu]: part for gpu, part in shared.items()},
+            )
         )
         for folder in filter(self._recoveries.is_due, folders):
             ref = experiment_ref(self._home, folder.parent.name)
@@ -104,11 +110,13 @@ class Worker:
         node, pid = self._node, pid_file(self._home, f"worker-{self._node.name}")
         pid.unlink(missing_ok=True)
         gpus = USUAL_COUNT if machine_of(node).is_uncounted else len(node.gpus)
+        usual = gpus + node.cpu_jobs + _SPARE_TASKS
         arguments = (
             *("celery", "worker", "--skip-serve-logs", "--without-mingle", "--without-gossip"),
             f"--queues={celery_queue(node.name)},{ANY_NODE}",
             f"--celery-hostname=sweepflow@{node.name}",
-            f"--concurrency={gpus + node.cpu_jobs + _SPARE_TASKS}",
+            # It grows for jobs that share GPUs.
+            f"--autoscale={gpus * MOST_SHARES + usual},{usual}",
             f"--pid={pid}",
         )
         return self._services.airflow(self._service, arguments, self._settings)
@@ -129,4 +137,7 @@ def _this_machine(home: Home, name: str, timeout: float) -> Node:
     machine = find_machine("auto" if gpu_setting() == WORKERS else None, home)
     gpus = () if machine.kind == "fallback" else machine.gpus
     kind: Literal["real", "virtual"] = "real" if machine.kind == "real" else "virtual"
-    return Node(name, gpus, kind, machine.cpu_jobs, timeout, trouble=machine.trouble)
+    own = machine.capacities[0]
+    return Node(
+        name, gpus, kind, machine.cpu_jobs, timeout, trouble=machine.trouble, cpus=own.cpus, memory=own.memory
+    )
