@@ -11,6 +11,7 @@ from typing import Literal
 
 from sweepflow.errors import UsageError
 from sweepflow.resources import driver
+from sweepflow.resources.capacity import Capacity, find_capacity, size_setting
 from sweepflow.resources.driver import expects_driver, has_nvidia_card
 from sweepflow.resources.nodes import Node, NodeRegistry, this_node
 from sweepflow.resources.nvml import Gpu, fault_of, harmless_bytes
@@ -21,6 +22,7 @@ from sweepflow.store.home import Home
 _HOSTS_KEPT = 16
 
 USUAL_COUNT = 8
+VIRTUAL_BYTES = 80 * 10**9
 # As `SWEEPFLOW_GPUS`: those that `sweepflow worker` announces on each node.
 WORKERS = "workers"
 # How many tasks copy the logs of their Slurm jobs at once. The others wait without a process.
@@ -102,6 +104,11 @@ class Machine:
     trouble: str = ""
     # Whether jobs get UUIDs in CUDA_VISIBLE_DEVICES, because a faulty card makes CUDA's numbers unsafe.
     by_uuid: bool = False
+    # One for each node. Cores and memory are not counted on a node that has none.
+    capacities: tuple[Capacity, ...] = ()
+
+    def capacity(self, node: str = "") -> Capacity | None:
+        return next((each for each in self.capacities if each.node == node), None)
 
     @property
     def indices(self) -> tuple[int, ...]:
@@ -156,17 +163,22 @@ def find_machine(setting: str | None = None, home: Home | None = None, *, rememb
     # Checked now, where a person sees the error, and not at a job's start.
     harmless_bytes()
     driver.timeout_seconds()
-    if match := re.fullmatch(r"virtual:([1-9]\d{0,3})", setting):
-        return virtual_machine(int(match[1]))
-    home = home or Home.current()
     if setting == WORKERS:
-        return together(NodeRegistry(home).known())
+        return together(NodeRegistry(home or Home.current()).known())
+    return replace(_own_machine(setting, home, remember), capacities=(find_capacity(),))
+
+
+def _own_machine(setting: str, home: Home | None, remember: bool) -> Machine:
+    if match := re.fullmatch(r"virtual:([1-9]\d{0,3})(?:x(.+))?", setting):
+        memory = size_setting("SWEEPFLOW_GPUS", match[2], "virtual:8x24GB") if match[2] else VIRTUAL_BYTES
+        return virtual_machine(int(match[1]), memory=memory)
+    home = home or Home.current()
     if setting == "auto":
         found = _real_machine(None, home, remember)
         return found if found.gpus or found.trouble else virtual_machine(USUAL_COUNT, "fallback")
     if not re.fullmatch(r"\d+(,\d+)*,?", setting):
         raise UsageError(
-            f"SWEEPFLOW_GPUS={setting} is not understood", "use auto, 0,1,2, virtual:8 or workers"
+            f"SWEEPFLOW_GPUS={setting} is not understood", "use auto, 0,1,2, virtual:8, virtual:8x24GB or workers"
         )
     return _real_machine({int(index) for index in setting.rstrip(",").split(",")}, home, remember)
 
@@ -174,11 +186,18 @@ def find_machine(setting: str | None = None, home: Home | None = None, *, rememb
 def together(nodes: Sequence[Node]) -> Machine:
     gpus = sorted((gpu for node in nodes for gpu in node.gpus), key=lambda gpu: gpu.index)
     trouble = "; ".join(f"on {node.name}, {node.trouble}" for node in nodes if node.trouble)
-    return Machine(tuple(gpus), "workers", sum(node.cpu_jobs for node in nodes), trouble=trouble)
+    cpu_jobs = sum(node.cpu_jobs for node in nodes)
+    return Machine(tuple(gpus), "workers", cpu_jobs, trouble=trouble, capacities=_capacities(nodes))
 
 
 def machine_of(node: Node) -> Machine:
-    return Machine(node.gpus, node.kind, node.cpu_jobs, node.name, node.patience, node.trouble)
+    return Machine(
+        node.gpus, node.kind, node.cpu_jobs, node.name, node.patience, node.trouble, capacities=_capacities([node])
+    )
+
+
+def _capacities(nodes: Sequence[Node]) -> tuple[Capacity, ...]:
+    return tuple(Capacity(node.name, node.cpus, node.memory) for node in nodes if node.cpus and node.memory)
 
 
 def own_part(machine: Machine, home: Home) -> Machine:
@@ -204,8 +223,10 @@ def granted_machine(devices: str) -> Machine:
     )
 
 
-def virtual_machine(count: int, kind: Literal["virtual", "fallback"] = "virtual") -> Machine:
-    return Machine(tuple(Gpu(index, f"virtual-{index}") for index in range(count)), kind, _cpu_jobs())
+def virtual_machine(count: int, kind: Literal["virtual", "fallback"] = "virtual", memory: int = VIRTUAL_BYTES) -> Machine:
+    """Return a machine of virtual GPUs, on which cores and memory are not counted."""
+    gpus = tuple(Gpu(index, f"virtual-{index}", memory=memory) for index in range(count))
+    return Machine(gpus, kind, _cpu_jobs())
 
 
 def may_have_gpu(home: Home) -> bool:
@@ -246,7 +267,7 @@ def _gpus_of(cards: Sequence[Card], reading: DriverReading) -> tuple[Gpu, ...]:
 
 def _gpu(index: int, card: Card, reading: DriverReading) -> Gpu:
     uuid = card.uuid or f"unknown-{index}"
-    return Gpu(index, uuid, card.name, fault=fault_of(reading, uuid))
+    return Gpu(index, uuid, card.name, fault=fault_of(reading, uuid), memory=card.memory)
 
 
 def _cpu_jobs() -> int:

@@ -1,4 +1,4 @@
-"""The folder in which all homes lease real GPUs, and what keeps a lease in force when it is removed.
+"""The folder in which all homes lease GPUs, and what keeps a lease in force when it is removed.
 
 A lock on a removed file keeps nobody from locking a new file of the same name. Three things close that gap:
 a holder also binds a name that lives in the kernel alone, it puts its file back for releases that know only
@@ -6,13 +6,18 @@ the file, and whoever asks looks for locks on removed files, which is all that s
 """
 
 import fcntl
+import json
 import os
+import re
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+FOLDER_VARIABLE = "SWEEPFLOW_LEASES"
+UNKNOWN_HOLDER = "another job"
 
 _CHECK_SECONDS = 0.2
 # Cleaners that go by age leave a file alone that is touched this often.
@@ -29,7 +34,7 @@ _seen_leased: dict[Path, int] = {}
 
 def shared_folder() -> Path:
     # Not $TMPDIR, which differs between the users who must meet here.
-    return Path(os.path.realpath(os.environ.get("SWEEPFLOW_LEASES") or "/tmp/sweepflow-leases"))
+    return Path(os.path.realpath(os.environ.get(FOLDER_VARIABLE) or "/tmp/sweepflow-leases"))
 
 
 def open_shared(path: Path) -> int:
@@ -50,6 +55,17 @@ def open_shared(path: Path) -> int:
 
 def read_note(descriptor: int) -> bytes:
     return os.pread(descriptor, _NOTE_BYTES, 0)
+
+
+def parse_note(text: bytes) -> dict[str, str]:
+    """Return a note's fields as printable text, or none. Any user may have written it."""
+    try:
+        note = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(note, dict):
+        return {}
+    return {key: "".join(filter(str.isprintable, str(value)))[:200] for key, value in note.items()}
 
 
 def write_note(descriptor: int, note: bytes) -> None:
@@ -92,18 +108,21 @@ def keep_folder() -> None:
     """Lock the shared folder against cleaners for this process's life. A later call follows a new folder."""
     folder = shared_folder()
     with _state_lock:
-        if folder in _kept_folders and not _is_at(_kept_folders[folder], folder):
+        if folder in _kept_folders and not is_at(_kept_folders[folder], folder):
             close(_kept_folders.pop(folder))
         if folder not in _kept_folders and (descriptor := lock_folder(folder)) is not None:
             _kept_folders[folder] = descriptor
 
 
-def bind_name(path: Path) -> int:
-    """Return a socket bound to the lease's name in the kernel. Raises OSError where another has it."""
+def bind_name(path: Path, *, is_share: bool = False) -> int:
+    """Return a socket bound to the lease's name in the kernel. Raises OSError where another has it.
+
+    Each share of a GPU has a name of its own.
+    """
     import socket
 
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as claim:
-        claim.bind(_kernel_name(path))
+        claim.bind(_share_prefix(path) + os.urandom(8).hex().encode() if is_share else _kernel_name(path))
         return claim.detach()
 
 
@@ -112,6 +131,19 @@ def is_name_bound(path: Path) -> bool:
 
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as trial:
         return trial.connect_ex(_kernel_name(path)) == 0
+
+
+def bound_names() -> bytes:
+    """Return the kernel's list of sockets, for `shares_bound`."""
+    try:
+        return Path("/proc/net/unix").read_bytes()
+    except OSError:
+        return b""
+
+
+def shares_bound(path: Path, names: bytes) -> int:
+    """Return how many shares of this lease have a name in the kernel."""
+    return len(set(re.findall(b"@" + _share_prefix(path)[1:] + rb"\w+", names)))
 
 
 def watch_leased(path: Path, descriptor: int) -> None:
@@ -129,7 +161,7 @@ def watched_note(path: Path) -> bytes | None:
             return None
         descriptor = _seen_leased[path]
         # The lock on a file that is in place may be the caller's own.
-        if not _is_at(descriptor, path) and _is_locked(descriptor):
+        if not is_at(descriptor, path) and _is_locked(descriptor):
             return read_note(descriptor)
         close(_seen_leased.pop(path))
         return None
@@ -155,9 +187,19 @@ def removed_leases(folder: Path) -> dict[str, bytes]:
 
 
 class Restorer:
-    """A thread that puts a lease's files back, locked and with their note, whenever they are removed."""
+    """A thread that puts a lease's files back, locked and with their note, whenever they are removed.
 
-    def __init__(self, paths: Sequence[Path], descriptors: Sequence[int], note: bytes) -> None:
+    For a share, `renew_claim` is called at each look, and the locks are shared ones.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        descriptors: Sequence[int],
+        note: bytes,
+        renew_claim: Callable[[], None] | None = None,
+    ) -> None:
+        self._renew_claim = renew_claim
         self._held = dict(zip(paths, descriptors, strict=True))
         self._note = note
         self._restored: dict[Path, int] = {}
@@ -176,17 +218,23 @@ class Restorer:
         while not self._stopped.wait(_CHECK_SECONDS):
             is_due = time.monotonic() - touched > _TOUCH_SECONDS
             touched = time.monotonic() if is_due else touched
+            if self._renew_claim:
+                with suppress(OSError):
+                    self._renew_claim()
             for path, descriptor in (self._held | self._restored).items():
                 with suppress(OSError):
-                    if not _is_at(descriptor, path):
+                    if not is_at(descriptor, path):
                         self._restore(path)
+                    elif self._renew_claim and not read_note(descriptor):
+                        # A neighbour has left. Release 0.1.0 goes by the note to see that the GPU is in use.
+                        write_note(descriptor, self._note)
                     elif is_due:
                         os.utime(descriptor)
 
     def _restore(self, path: Path) -> None:
         descriptor = open_shared(path)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if self._renew_claim else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except OSError:
             close(descriptor)
             raise
@@ -197,7 +245,7 @@ class Restorer:
         keep_folder()
 
 
-def _is_at(descriptor: int, path: Path) -> bool:
+def is_at(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except OSError:
@@ -216,6 +264,10 @@ def _is_locked(descriptor: int) -> bool:
 def _kernel_name(path: Path) -> bytes:
     """Return an abstract socket's name, which has room for 107 bytes."""
     return f"\0sweepflow-{zlib.crc32(bytes(path.parent)):08x}-{path.stem}".encode()[:107]
+
+
+def _share_prefix(path: Path) -> bytes:
+    return f"\0sweepflow-share-{zlib.crc32(bytes(path)):08x}-".encode()
 
 
 def _lock_holders(folder: Path) -> set[str]:

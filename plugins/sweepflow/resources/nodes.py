@@ -31,6 +31,11 @@ class Node:
     leaving: bool = False
     # As `Machine.trouble`.
     trouble: str = ""
+    # As in `Capacity`. 0 from a worker of release 0.1.0, where they are not counted.
+    cpus: float = 0
+    memory: int = 0
+    # A GPU's uuid -> the part of it that other homes have claimed.
+    shared: Mapping[str, float] = field(default_factory=dict)
 
 
 def this_node() -> str:
@@ -71,6 +76,7 @@ class NodeRegistry:
                     node=node.name,
                     device=gpu.index,
                     fault=gpu.fault,
+                    memory=gpu.memory,
                 )
                 for gpu in node.gpus
             )
@@ -86,6 +92,10 @@ class NodeRegistry:
             away = None if self._is_present(node) else f"its node {node.name} is away"
             reasons |= {gpu.index: why for gpu in node.gpus if (why := away or node.taken.get(gpu.uuid))}
         return reasons
+
+    def shared_by_others(self) -> dict[int, float]:
+        nodes = self.present()
+        return {gpu.index: part for node in nodes for gpu in node.gpus if (part := node.shared.get(gpu.uuid))}
 
     def _is_present(self, node: Node) -> bool:
         if node.leaving:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweepflow.errors import UsageError
-from sweepflow.resources.driver import read_here
 from sweepflow.resources.readings import Activity, DriverReading, GpuProcess
 
 _MB = 2**20
@@ -34,17 +33,14 @@ class Gpu:
     device: int | None = None
     # Why it cannot be used, in words that follow "GPU 2 is".
     fault: str = ""
+    # In bytes. 0 where it is not known.
+    memory: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
     memory_bytes: int
     percent: int
-
-
-def usage(gpu: Gpu) -> Usage | None:
-    """Return a GPU's load at this moment, for a guard."""
-    return usage_in(read_here([gpu.uuid]), gpu)
 
 
 def usage_in(reading: DriverReading, gpu: Gpu) -> Usage | None:

@@ -50,6 +50,7 @@ def _card(index: int, uuids: Collection[str]) -> Card | None:
         )
         # Asked of every card: the answers above may come from the library's memory, and this from the card.
         memory = _memory(handle)
+        card = replace(card, memory=memory.total if memory else 0)
         return replace(card, activity=_activity(handle, memory)) if card.uuid in uuids else card
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_NO_PERMISSION:

@@ -31,6 +31,8 @@ class Card:
     bus: str = ""
     name: str = "GPU"
     mig: bool = False
+    # In bytes. 0 where the driver gives no figures.
+    memory: int = 0
     # The driver's words, if the card does not work.
     fault: str = ""
     # Only for the cards that were asked about.
