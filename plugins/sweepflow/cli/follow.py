@@ -9,7 +9,7 @@ from rich.text import Text
 
 from sweepflow.airflow.services.lifecycle import Services
 from sweepflow.catalog.registry import find_experiment
-from sweepflow.cli.output import gpu_list, headline, print_failures, say
+from sweepflow.cli.output import gpu_list, headline, print_failures, remarks, say, timeless, why
 from sweepflow.cli.target import Target, catch_up
 from sweepflow.state.resolve import State
 from sweepflow.status.jobs import JobStatus, Status
@@ -42,7 +42,8 @@ def follow(home: Home, name: str, run_id: str) -> int:
         say("Airflow was stopped. Running jobs go on, and `sweepflow up` takes up the rest.")
         return 1
     print_failures(status)
-    say(f"\n{headline(status)}\nJob folders: {experiment.of(experiment.run(run_id)).path}")
+    folders = f"Job folders: {experiment.of(experiment.run(run_id)).path}"
+    say("\n".join(["", headline(status), *remarks(status), folders]))
     return int(
         any(job.chosen and job.state in (State.WAITING, State.HELD, State.RUNNING) for job in status.jobs)
         or bool(status.troubles)
@@ -61,7 +62,10 @@ def _watch(read_status: Callable[[], Status], seen: "_Seen", can_go_on: Callable
                 return status
             if console.is_terminal:
                 running = [f"  {_describe(job)}" for job in status.jobs if job.state is State.RUNNING]
-                live.update(Text("\n".join(["", headline(status), *running]), no_wrap=True), refresh=True)
+                live.update(
+                    Text("\n".join(["", headline(status), *remarks(status), *running]), no_wrap=True),
+                    refresh=True,
+                )
             time.sleep(max(_REFRESH_SECONDS, (time.process_time() - began) * _REST_FACTOR))
 
 
@@ -69,23 +73,32 @@ class _Seen:
     def __init__(self) -> None:
         self._jobs: dict[str, tuple[str, int]] = {}
         self._notes: set[str] = set()
+        self._over_budget = False
 
     def news(self, status: Status) -> list[str]:
-        first, lines = not self._jobs, [note for note in status.notes if note not in self._notes]
-        self._notes = set(status.notes)
+        first, lines = not self._jobs, [note for note in status.notes if timeless(note) not in self._notes]
+        self._notes = set(map(timeless, status.notes))
+        if (skipped := [job for job in status.jobs if job.over_budget]) and not self._over_budget:
+            lines.append(f"skipped {some([job.id for job in skipped])}: {skipped[0].reason}")
+        self._over_budget = bool(skipped)
         for job in (job for job in status.jobs if job.chosen):
             # Of the waiting jobs, only those that wait for something outside the queue are worth a line.
             kind = job.reason if job.state is State.WAITING and not job.expected_start else job.state
+            kind = job.address or kind
             before, self._jobs[job.id] = self._jobs.get(job.id), (kind, job.earlier_attempts + job.attempts)
-            if before != self._jobs[job.id] and kind != State.WAITING and not (first and kind == State.DONE):
+            if (
+                before != self._jobs[job.id]
+                and kind != State.WAITING
+                and not (first and kind in (State.DONE, State.PRUNED))
+            ):
                 lines.append(_describe(job))
         return [headline(status), *lines] if first else lines
 
 
 def _describe(job: JobStatus) -> str:
-    where = f" on GPU {gpu_list(job.gpus)}" if job.state is State.RUNNING and job.gpus else ""
+    where = f" on GPU {gpu_list(job.gpus, job.share)}" if job.state is State.RUNNING and job.gpus else ""
     last_words = "".join(f"\n{'':16}| {line}" for line in job.lines[-1:])
-    return f"{job.state:<7} {job.id}{where}: {job.reason}{last_words}"
+    return f"{job.state:<7} {job.id}{where}: {why(job)}{last_words}"
 
 
 def _take_leave(status: Status) -> None:

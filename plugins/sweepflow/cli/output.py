@@ -1,6 +1,7 @@
 """Prints tables and JSON to standard output, and everything beside them to standard error."""
 
 import json
+import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ from sweepflow.errors import Problem
 from sweepflow.util.words import clock, some
 
 if TYPE_CHECKING:
-    from sweepflow.status.jobs import Status
+    from sweepflow.status.jobs import JobStatus, Status
 
 _MOST_FAILURES_QUOTED = 10
 
@@ -42,8 +43,26 @@ def print_table(
     print("\n".join(layout.format(*line).rstrip() for line in lines))
 
 
-def gpu_list(gpus: Iterable[int]) -> str:
-    return ",".join(map(str, gpus))
+def gpu_list(gpus: Iterable[int], share: float = 0.0) -> str:
+    """Return GPUs as "0,1", and a share of one as "3 (25%)"."""
+    return ",".join(map(str, gpus)) + (f" ({share * 100:.3g}%)" if share else "")
+
+
+def why(job: "JobStatus") -> str:
+    """Return a job's reason, after the values that TPE chose for it: its id does not show those."""
+    from sweepflow.status.searches import in_words
+
+    return f"{in_words(job.values)}: {job.reason}" if job.values else job.reason
+
+
+def remarks(status: "Status") -> list[str]:
+    """Return a line for each search, and for each piece of advice."""
+    return [each.text for each in status.searches] + [each.text for each in status.advice]
+
+
+def timeless(note: str) -> str:
+    """Return a note without its "in 40 s", so that it is no news when only that has changed."""
+    return re.sub(r" in [\d.]+ (s|min|h)\b", "", note)
 
 
 def headline(status: "Status") -> str:
@@ -53,7 +72,9 @@ def headline(status: "Status") -> str:
     now = time.time()
     name = f"{status.experiment} (rehearsal)" if status.rehearsal else status.experiment
     line = f"{name}: {tally(job.state for job in status.jobs if job.chosen)}"
-    if left_out := sum(not job.chosen for job in status.jobs):
+    if over_budget := sum(job.over_budget for job in status.jobs):
+        line += f", {over_budget} skipped for the budget"
+    if left_out := sum(not job.chosen for job in status.jobs) - over_budget:
         line += f" ({left_out} not chosen)"
     if status.first_look:
         line += f"; first look about {clock(status.first_look, now)}"

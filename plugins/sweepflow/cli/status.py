@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sweepflow.cli.options import AnyExp, Json, Real, Variant
-from sweepflow.cli.output import gpu_list, headline, print_failures, print_json, print_table, remark
+from sweepflow.cli.output import (
+    gpu_list,
+    headline,
+    print_failures,
+    print_json,
+    print_table,
+    remark,
+    remarks,
+    why,
+)
 from sweepflow.errors import RecordError, UsageError
 from sweepflow.store.home import Home
 
@@ -61,28 +70,44 @@ def _statuses(exp: str | None, variant: str | None, real: bool) -> "list[Status]
 
 
 def _as_data(status: "Status") -> dict[str, object]:
-    return vars(status) | {"jobs": [vars(job) for job in status.jobs]}
+    return _without_jobs(status) | {"jobs": [vars(job) for job in status.jobs]}
+
+
+def _without_jobs(status: "Status") -> dict[str, object]:
+    lists = {"searches": list(map(vars, status.searches)), "advice": list(map(vars, status.advice))}
+    return {key: value for key, value in vars(status).items() if key != "jobs"} | lists
 
 
 def _all_as_data(found: "list[Status]") -> dict[str, object]:
     return {
         "jobs": [{"experiment": each.experiment, **vars(job)} for each in found for job in each.jobs],
-        "experiments": [{key: value for key, value in vars(each).items() if key != "jobs"} for each in found],
+        "experiments": list(map(_without_jobs, found)),
     }
 
 
 def _print_status(status: "Status", *, every_job: bool, name_first: bool) -> None:
     """Print one experiment. One that was asked for by name has its summary last, where the eye lands."""
     from sweepflow.state.resolve import State
+    from sweepflow.status.jobs import SKIPPED
 
     if name_first:
         print(headline(status))
-    jobs = [job for job in status.jobs if every_job or (job.chosen and job.state is not State.DONE)]
+    settled = (State.DONE, State.PRUNED)
+    jobs = [job for job in status.jobs if every_job or (job.chosen and job.state not in settled)]
     if jobs:
-        rows = ((job.id, job.state, gpu_list(job.gpus), job.attempts or "", job.reason) for job in jobs)
+        rows = (
+            (
+                job.id,
+                SKIPPED if job.over_budget else job.state,
+                gpu_list(job.gpus, job.share),
+                job.attempts or "",
+                why(job),
+            )
+            for job in jobs
+        )
         print_table(("job", "state", "GPUs", "attempts", "why"), rows, right=(3,))
     print_failures(status)
     if not name_first:
         print(f"\n{headline(status)}" if jobs else headline(status))
-    for note in status.notes:
+    for note in (*remarks(status), *status.notes):
         print(note)

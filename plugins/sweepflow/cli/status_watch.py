@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from sweepflow.cli.output import gpu_list, headline, say
+from sweepflow.cli.output import gpu_list, headline, remarks, say, timeless, why
 from sweepflow.state.resolve import State
 from sweepflow.status.jobs import JobStatus, Status, failures_by_cause
 from sweepflow.util.words import count, some
@@ -61,7 +61,10 @@ def _down_pipe(refreshes: Iterator[Sequence[Status]]) -> None:
     """Print a frame when some job's state has changed, and not for the mere passing of time."""
     seen = None
     for statuses in refreshes:
-        states = [(each.notes, [(job.state, job.attempts) for job in each.jobs]) for each in statuses]
+        states = [
+            (list(map(timeless, each.notes)), [(job.state, job.attempts) for job in each.jobs])
+            for each in statuses
+        ]
         if states != seen:
             seen, lines = states, [line.plain for line in frame(statuses, *_PIPE_SIZE)]
             say("\n".join([f"--- {time.strftime('%H:%M:%S')}", *lines]))
@@ -69,6 +72,7 @@ def _down_pipe(refreshes: Iterator[Sequence[Status]]) -> None:
 
 def _experiment(status: Status, width: int, height: int) -> list[Text]:
     lines = _wrapped(headline(status), width, "bold")
+    lines += [line for remark in remarks(status) for line in _wrapped(remark, width, "")[:2]]
     lines += [line for note in status.notes for line in _wrapped(note, width, "yellow")[:2]]
     sections = {title: rows for title, rows in _sections(status, width).items() if rows}
     room = _share(height - len(lines) - len(sections), [len(rows) for rows in sections.values()])
@@ -84,7 +88,7 @@ def _sections(status: Status, width: int) -> dict[str, list[str]]:
 
     running = sorted(having(State.RUNNING), key=lambda job: job.gpus or (sys.maxsize,))
     waiting = sorted(having(State.WAITING), key=lambda job: job.expected_start or sys.maxsize)
-    devices = [f"GPU {gpu_list(job.gpus)}" if job.gpus else "CPU" for job in running]
+    devices = [f"GPU {gpu_list(job.gpus, job.share)}" if job.gpus else "CPU" for job in running]
     widest = max(map(len, devices), default=0)
     rows = _columns(running, width - widest - 1)
     return {
@@ -109,7 +113,7 @@ def _columns(jobs: list[JobStatus], width: int) -> list[str]:
     """Return a row for each job. Long ids differ at their ends, so their beginnings are cut."""
     room = min(max((len(job.id) for job in jobs), default=0), max(width * 4 // 9, 8))
     names = (job.id if len(job.id) <= room else "…" + job.id[1 - room :] for job in jobs)
-    return [f"{name:<{room}} {job.reason}" for name, job in zip(names, jobs, strict=True)]
+    return [f"{name:<{room}} {why(job)}" for name, job in zip(names, jobs, strict=True)]
 
 
 def _share(room: int, wanted: list[int]) -> list[int]:

@@ -17,9 +17,9 @@ def usage(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show GPU-hours by experiment and entry, with failed and repeated work apart."""
+    """Show GPU-hours by experiment and entry, with failed, repeated and pruned work apart."""
     from sweepflow.cli.target import Target
-    from sweepflow.status.usage import moment_of, usage_of
+    from sweepflow.status.usage import moment_of, remarks_on, usage_of
     from sweepflow.store.experiment import experiments_in
 
     start = 0.0 if since is None else moment_of(since)
@@ -30,10 +30,19 @@ def usage(
     for file in found.damaged:
         remark(f"warning: {file} is damaged, and its attempts are left out")
     total = found.total
+    searches, advice = list[dict[str, object]](), list[dict[str, object]]()
+    for experiment in (
+        each for each in experiments if any(row.experiment == each.name for row in found.rows)
+    ):
+        for listed, own in zip((searches, advice), remarks_on(experiment), strict=True):
+            listed += [{"experiment": experiment.name, **vars(each)} for each in own]
     if as_json:
-        return print_json({"since": start or None, "rows": list(map(vars, found.rows)), "total": total})
+        table = {"since": start or None, "rows": list(map(vars, found.rows)), "total": total}
+        return print_json(table | {"searches": searches, "advice": advice})
     if not found.rows:
         return say(f"Nothing has run{' in that time' if since else ''}.")
+    if not total["pruned"]:
+        del total["pruned"]
     # Short trials would show as nothing but zeros.
     digits = 1 if total["gpu_hours"] >= 100 else 2 if total["gpu_hours"] >= 1 else 4
 
@@ -43,4 +52,8 @@ def usage(
     rows = [(row.experiment, row.entry, row.jobs, row.attempts, *cells(vars(row))) for row in found.rows]
     last = ("total", "", sum(row.jobs for row in found.rows), sum(row.attempts for row in found.rows))
     header = ("experiment", "entry", "jobs", "attempts", "GPU-hours", *list(total)[1:])
-    return print_table(header, [*rows, (*last, *cells(total))], right=range(2, len(header)))
+    print_table(header, [*rows, (*last, *cells(total))], right=range(2, len(header)))
+    lines = [
+        f"{each['text']}" if exp else f"{each['experiment']}/{each['text']}" for each in searches + advice
+    ]
+    return say("\n".join(["", *lines])) if lines else None

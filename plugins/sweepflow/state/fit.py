@@ -1,13 +1,15 @@
 """Jobs that this machine or a cluster can never start, found before anyone waits for them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 from sweepflow.errors import UsageError
-from sweepflow.plan import Job, Plan
+from sweepflow.plan import Job, Plan, Resources
 from sweepflow.resources.inventory import Machine
 from sweepflow.state.graph import reach, upstream
+from sweepflow.state.room import shortage
 from sweepflow.store.records import Run, RunOptions
-from sweepflow.util.words import count
+from sweepflow.util.words import count, some
 
 
 def runs_here(plan: Plan, *, rehearsal: bool) -> bool:
@@ -37,7 +39,13 @@ def why_not_submittable(job: Job, plan: Plan) -> str | None:
     return None
 
 
-def why_unschedulable(job: Job, plan: Plan, machine: Machine, *, rehearsal: bool = False) -> str | None:
+def _why_not_here(
+    job: Job,
+    plan: Plan,
+    machine: Machine,
+    rehearsal: bool,
+    lack: Callable[[tuple[Resources, ...]], str | None],
+) -> str | None:
     """Return why this machine can never start the job, or None."""
     if not runs_here(plan, rehearsal=rehearsal):
         is_refused = job.service or job.uses
@@ -45,30 +53,28 @@ def why_unschedulable(job: Job, plan: Plan, machine: Machine, *, rehearsal: bool
     asked = job.resources
     if asked.nodes > 1:
         return f"runs on {asked.nodes} nodes, which takes `backend: slurm` or `sweepflow submit`"
-    if machine.is_uncounted:
-        return None
-    if machine.kind == "workers":
-        # Until a node with GPUs has joined, nothing is known.
-        if 0 < (widest := machine.widest()) < asked.gpus:
-            return f"needs {count(asked.gpus, 'GPU')}, and the largest node has {widest}"
+    # Until a node with GPUs has joined, nothing is known of them.
+    if machine.is_uncounted or (machine.kind == "workers" and not machine.gpus):
         return None
     if asked.gpus and machine.kind == "fallback" and not plan.cpu_fallback and not rehearsal:
         return (
             "needs a GPU, and this machine has none: set SWEEPFLOW_GPUS=virtual:8 to run on virtual ones, "
             "or say `cpu_fallback: true`"
         )
-    if asked.gpus > len(machine.gpus):
-        return f"needs {count(asked.gpus, 'GPU')}, and the machine has {len(machine.gpus)}"
+    if (alone := lack((asked,))) or not job.uses:
+        return alone
+    services = [plan.by_id[each] for each in sorted(reach(job.uses, lambda each: plan.by_id[each].uses))]
+    together = lack((asked, *(each.resources for each in services)))
+    # A service that is too large by itself has its own reason.
+    if together and not any(lack((each.resources,)) for each in services):
+        return f"runs beside {some([each.id for each in services])}; together that {together}"
     return None
 
 
 def unschedulable(plan: Plan, machine: Machine, *, rehearsal: bool = False) -> dict[str, str]:
-    """Return each job that can never start here, with the reason. Reservations count too."""
-    found = {
-        job.id: why
-        for job in plan.jobs
-        if (why := why_unschedulable(job, plan, machine, rehearsal=rehearsal))
-    }
+    """Return each job that can never start here, with the reason. Services and reservations count too."""
+    lack = cache(partial(shortage, machine=machine))
+    found = {job.id: why for job in plan.jobs if (why := _why_not_here(job, plan, machine, rehearsal, lack))}
     kept_from: dict[str, list[str]] = {}
     for name in sorted(_reservations(plan, machine, rehearsal)):
         group = [job.id for job in plan.jobs if job.reservation == name]
@@ -96,7 +102,7 @@ def require_schedulable(plan: Plan, machine: Machine, jobs: Iterable[str], reque
     """Raise a UsageError if one of these jobs, or its reservation, does not fit the machine."""
     found, jobs = unschedulable(plan, machine, rehearsal=bool(request.rehearse)), list(jobs)
     if stuck := [job for job in jobs if job in found]:
-        others = f", like {count(len(stuck) - 1, 'other job')}," * (len(stuck) > 1)
+        others = f", like {count(len(stuck) - 1, 'other job')}," if stuck[1:] else ""
         raise UsageError(f"{plan.source.path}: {stuck[0]}{others} {found[stuck[0]]}")
     for name in {plan.by_id[job].reservation or "" for job in jobs} & _reservations(
         plan, machine, bool(request.rehearse)

@@ -1,176 +1,28 @@
 """What each job is doing, why it waits, and when the run should end."""
 
-import re
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweepflow.catalog.registry import ExperimentRef, experiment_refs
+from sweepflow.catalog.registry import ExperimentRef
 from sweepflow.plan import Job
 from sweepflow.resources.inventory import Machine
 from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState, other_run_states, run_state_of
-from sweepflow.status.outlook import SLOW_SECONDS, QueueForecast, forecast_queue, is_going, obstacles
-from sweepflow.store.code import changed_code
+from sweepflow.status.advice import Advice, advice_on
+from sweepflow.status.notes import notes_on
+from sweepflow.status.outlook import QueueForecast, forecast_queue, is_going
+from sweepflow.status.searches import SearchStatus, searches_of
+from sweepflow.status.wording import acceptance_of, state_and_reason
 from sweepflow.store.folder import JobFolder
-from sweepflow.store.grants import GrantStore, key_of
+from sweepflow.store.grants import key_of
 from sweepflow.store.home import Home
-from sweepflow.store.liveness import ServiceReport, service_report
-from sweepflow.store.records import Acceptance, Attempt, Record, Run
-from sweepflow.util.words import clock, count, some, span
+from sweepflow.store.records import Run
 
 # What a tally calls the jobs that a run leaves out.
 SKIPPED = "skipped"
-_EXPERIMENT_KEY = re.compile(rb"(?m)^(?:jobs|extends) *:")
-
-
-def state_and_reason(job: Job, run_state: RunState, forecast: QueueForecast) -> tuple[State, str]:
-    """Return the job's state, with the words for it that only a person needs."""
-    job_state, record = run_state.job_states[job.id], run_state.inputs.record(job.id)
-    state, reason, last = job_state.state, job_state.reason, record.last
-    if last and state is State.RUNNING:
-        return _running(job, last, run_state, forecast)
-    if last and state is State.DONE:
-        took = f"took {span(record.seconds)}" + (f" in {last.number} attempts" if last.number > 1 else "")
-        reason = "accepted by hand" if last.outcome == "accepted" else took + _left_running(last)
-        reason += _since(job, record)
-    elif state is State.FAILED:
-        reason += _left_running(last) + (" (allowed)" if job.allow_failure else "")
-    elif job_state.pending and state is State.WAITING:
-        reason = _waiting(job, run_state, forecast)
-    return state, reason
-
-
-def _since(job: Job, record: Record) -> str:
-    """Return remarks on what has become of a result."""
-    last, remarks = record.attempts[-1], []
-    if last.reused_from:
-        remarks.append(f"reused from {last.reused_from}")
-    if record.remakes:
-        remarks.append("made again for files that were deleted")
-    if acceptance := _acceptance(job, last):
-        note = f" ({acceptance.note})" if acceptance.note else ""
-        remarks.append(f"accepted by {acceptance.user}{note}, although {acceptance.reason}")
-    if last.freed:
-        remarks.append(f"deleted since: {some(last.freed.files, 2)}")
-    return "".join(f"; {remark}" for remark in remarks)
-
-
-def _acceptance(job: Job, attempt: Attempt) -> Acceptance | None:
-    return next((each for each in reversed(attempt.acceptances) if each.fingerprint == job.fingerprint), None)
-
-
-def _left_running(attempt: Attempt | None) -> str:
-    """Return a remark on what the script left in the background, which may have been all of its work."""
-    if not (attempt and attempt.left_running):
-        return ""
-    first, *others = attempt.left_running
-    more = f" and {len(others)} more" if others else ""
-    return f"; stopped `{first}`{more}, which its script had left running in the background"
-
-
-def _running(job: Job, attempt: Attempt, run_state: RunState, forecast: QueueForecast) -> tuple[State, str]:
-    folder = run_state.inputs.experiment.folder(job.id)
-    if not attempt.ticket and not folder.guarded() and folder.record().running:
-        if attempt.node:
-            return (
-                State.WAITING,
-                f"its node {attempt.node} is silent; it is queued again once it cannot still be running",
-            )
-        return State.WAITING, "interrupted: its guard was lost, and it is queued again"
-    if why := folder.stop_asked(attempt):
-        return State.RUNNING, f"stopping ({why})"
-    end = attempt.started + run_state.hours[job.id] * 3600
-    words = [f"for {span(max(forecast.now - attempt.started, 0))}"]
-    words.append(forecast.until(end) if end > forecast.now else "past its estimate")
-    if attempt.node:
-        words.append(f"on {attempt.node}")
-    if attempt.ticket and (ticket := run_state.inputs.tickets.get(job.id)):
-        words.append(f"as {ticket.cluster.capitalize()}'s job {ticket.id}")
-    if job.id not in run_state.context.plan.by_id:
-        words.append("its entry was removed")
-    elif attempt.fingerprint != job.fingerprint:
-        words.append("stale: its definition has changed since it started")
-    return State.RUNNING, ", ".join(words)
-
-
-def _waiting(job: Job, run_state: RunState, forecast: QueueForecast) -> str:
-    active = run_state.inputs.active
-    job_state, last = run_state.job_states[job.id], run_state.inputs.record(job.id).last
-    key = key_of(run_state.context.plan.name, job.id)
-    before = f"after attempt {last.number} ({last.cause}): " if last and last.cause else ""
-    if run_state.inputs.run.cluster:
-        return before + (job_state.reason or "not sent; `sweepflow submit` sends it")
-    if active and run_state.context.on_cluster:
-        return before + (job_state.reason or "waits for its turn to be sent to Slurm")
-    if not active:
-        return before + (job_state.reason if job_state.paused else "no run is going")
-    slot = forecast.slots.get(key)
-    reason = job_state.reason if job_state.paused else forecast.reasons.get(key, "starting")
-    when = f", {forecast.at(slot.start * 3600)}" if slot and key in forecast.reasons else ""
-    return before + (reason + when if when or job_state.paused else forecast.slow_starts.get(key, reason))
-
-
-def notes_on(home: Home, ref: ExperimentRef, run_state: RunState, active: bool) -> Iterable[str]:
-    """Yield the notes that `status` adds: a broken file, changed code, trouble in the services."""
-    run, heartbeat = run_state.inputs.run, GrantStore(home).heartbeat()
-    if ref.error:
-        yield f"The file has a mistake, so its last good plan is in force:\n{ref.error}"
-    if not active:
-        return
-    changed = changed_code(run_state.inputs.experiment, run, Path(ref.source.path).parent)
-    if names := [name for name, file in changed.items() if not _is_experiment(file, home)]:
-        yield (
-            f"The code has changed since this run began: {some(names, 5)}. "
-            "Jobs yet to start will use it (see `snapshot`)."
-        )
-    if run.is_scheduled:
-        yield from _service_notes(home, run.started)
-    if run.cluster:
-        yield f"This run is in {run.cluster.capitalize()}'s hands, so there is no forecast."
-    elif run.tester is not None:
-        yield "This run is an `airflow dags test`: one job at a time, in Airflow's order."
-    elif heartbeat is None:
-        rest = "its supervisor restarts it" if service_report(home) else "`sweepflow up` takes up the rest"
-        yield f"The dispatcher is not running. Jobs that have started go on; {rest}."
-    elif not heartbeat.reads_requests:
-        yield "An earlier release started this Airflow. Restarting it, as `sweepflow up` does, stops no job."
-    elif (silent := time.time() - GrantStore(home).last_beat()) >= SLOW_SECONDS:
-        causes = "".join(f"; {cause}" for cause in obstacles(home))
-        yield f"The dispatcher has decided nothing for over {silent // 60:.0f} min{causes}."
-    elif not heartbeat.admits and not run_state.context.on_cluster:
-        yield "The dispatcher is switched off, so Airflow's pools decide the order and the forecast is rough."
-    elif heartbeat.restarted:
-        times = count(heartbeat.restarts, "time")
-        when = clock(heartbeat.restarted, time.time())
-        yield f"The dispatcher died and was restarted {times}, last at {when}."
-
-
-def _is_experiment(file: Path, home: Home) -> bool:
-    """Return whether the file is an experiment's.
-
-    An edit of an experiment's file shows in its jobs' definitions, and is no change of code.
-    """
-    if (
-        file.is_file()
-        and file.suffix.lower() in (".yaml", ".yml")
-        and _EXPERIMENT_KEY.search(file.read_bytes())
-    ):
-        return True
-    is_possible = file.suffix.lower() in (".yaml", ".yml", ".json")
-    return is_possible and any(ref.source.path == str(file) for ref in experiment_refs(home))
-
-
-def _service_notes(home: Home, since: float) -> Iterable[str]:
-    report = service_report(home) or ServiceReport()
-    for service, trouble in report.troubles.items():
-        yield f"Airflow's {service} {trouble}."
-    if restarts := [each for each in report.restarts if each.time > since]:
-        last = restarts[-1]
-        when = clock(last.time, time.time())
-        yield f"Airflow's {last.service} was replaced at {when}, since {last.reason}."
 
 
 @dataclass(frozen=True)
@@ -198,6 +50,14 @@ class JobStatus:
     earlier_attempts: int = 0
     # For a done job whose result was stale: the reason that `accept` overruled.
     accepted: str = ""
+    # The part of its one GPU that its last attempt had, or 0 for whole GPUs.
+    share: float = 0.0
+    # The values that TPE chose for it.
+    values: Mapping[str, object] | None = None
+    # Whether it is left out because its search's budget is spent.
+    over_budget: bool = False
+    # For a service that is ready: its host and port.
+    address: str = ""
 
 
 @dataclass(frozen=True)
@@ -214,6 +74,8 @@ class Status:
     notes: tuple[str, ...]
     expected_end: float | None = None
     first_look: float | None = None
+    searches: tuple[SearchStatus, ...] = ()
+    advice: tuple[Advice, ...] = ()
 
 
 def status_of(home: Home, ref: ExperimentRef, machine: Machine, run: Run | None) -> Status:
@@ -231,6 +93,8 @@ def status_on(run_state: RunState, ref: ExperimentRef, forecast: QueueForecast |
     forecast = forecast or QueueForecast(time.time())
     jobs = tuple(_job_statuses(run_state, forecast))
     of_gpus = () if run_state.context.on_cluster else run_state.context.machine.notes()
+    searches = searches_of(run_state.context.plan, run_state.inputs.experiment, run_state.inputs.record)
+    warnings = (f"Warning for {each.entry}: {each.warning}." for each in searches if each.warning)
     return Status(
         experiment=ref.name,
         run_id=run.id or None,
@@ -238,9 +102,11 @@ def status_on(run_state: RunState, ref: ExperimentRef, forecast: QueueForecast |
         rehearsal=run_state.inputs.experiment.rehearsal,
         jobs=jobs,
         troubles=tuple(job.id for job in run_state.troubles()),
-        notes=(*notes_on(home, ref, run_state, active), *of_gpus),
+        notes=(*notes_on(home, ref, run_state, active), *of_gpus, *warnings),
         expected_end=max((job.expected_end for job in jobs if job.expected_end), default=None),
         first_look=_first_look(run_state, jobs),
+        searches=searches,
+        advice=tuple(advice_on(run_state.context.plan.jobs, run_state.inputs.record)),
     )
 
 
@@ -277,7 +143,8 @@ def _job_status(job: Job, folder: Path, run_state: RunState, forecast: QueueFore
     last, slot = record.last, forecast.slots.get(key_of(run_state.context.plan.name, job.id))
     state, reason = state_and_reason(job, run_state, forecast)
     failed = last if last and state is State.FAILED else None
-    acceptance = _acceptance(job, last) if last and state is State.DONE else None
+    acceptance = acceptance_of(job, last) if last and state is State.DONE else None
+    placed = last if state not in (State.WAITING, State.HELD, State.BLOCKED) else None
     return JobStatus(
         id=job.id,
         state=state,
@@ -285,7 +152,11 @@ def _job_status(job: Job, folder: Path, run_state: RunState, forecast: QueueFore
         earlier_attempts=record.earlier,
         accepted=acceptance.reason if acceptance else "",
         attempts=sum(attempt.outcome != "accepted" for attempt in record.attempts),
-        gpus=last.gpus if last and state not in (State.WAITING, State.HELD, State.BLOCKED) else (),
+        gpus=placed.gpus if placed else (),
+        share=placed.share if placed else 0.0,
+        values=(last.late.axes or None) if last and last.late else None,
+        over_budget=job_state.over_budget,
+        address=f"{last.host}:{last.port}" if last and last.ready and state is State.RUNNING else "",
         dir=str(folder),
         chosen=job_state.chosen,
         cause=failed.cause if failed else "",

@@ -2,26 +2,29 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from sweepflow.catalog.registry import experiment_ref
 from sweepflow.errors import RecordError, UsageError
-from sweepflow.plan import Job
+from sweepflow.plan import Job, Plan
 from sweepflow.spec import duration_seconds
 from sweepflow.state.provenance import provenance_of
+from sweepflow.status.advice import Advice, advice_on
+from sweepflow.status.searches import SearchStatus, searches_of
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import read_record
 from sweepflow.store.folder import JobFolder
 from sweepflow.store.leftovers import earlier_records
+from sweepflow.store.record_cache import RecordCache
 from sweepflow.store.records import Attempt, Record
 
-Kind = Literal["results", "unfinished", "failed", "repeated"]
-KINDS: tuple[Kind, ...] = ("results", "unfinished", "failed", "repeated")
+Kind = Literal["results", "unfinished", "failed", "repeated", "pruned"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class UsageRow:
     # Attempts that failed or were cancelled, and work that was replaced or reproduced.
     failed: float
     repeated: float
+    # Trials that were stopped early.
+    pruned: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,8 @@ def usage_of(experiments: Iterable[Experiment], since: float = 0.0) -> Usage:
     """Return the GPU-hours after the time `since`. An attempt that spans it counts with its later part."""
     rows, damaged = [], list[str]()
     for experiment in experiments:
-        ref, sums = experiment_ref(experiment.home, experiment.name), defaultdict[str, _Sum](_Sum)
-        cached = ref and ref.cached_plan(experiment.home)
-        by_id = cached.plan().by_id if cached and cached.exists() else {}
+        plan, sums = _plan_of(experiment), defaultdict[str, _Sum](_Sum)
+        by_id = plan.by_id if plan else {}
         for record, folder in _records(experiment, damaged):
             for attempt in record.attempts:
                 seconds = _end(attempt, folder) - max(attempt.started, since)
@@ -82,6 +86,20 @@ def usage_of(experiments: Iterable[Experiment], since: float = 0.0) -> Usage:
             own, hours = sums[entry], [sums[entry].hours[kind] for kind in KINDS]
             rows.append(UsageRow(experiment.name, entry, len(own.jobs), own.attempts, sum(hours), *hours))
     return Usage(tuple(rows), tuple(damaged))
+
+
+def remarks_on(experiment: Experiment) -> tuple[Sequence[SearchStatus], Sequence[Advice]]:
+    """Return how the experiment's searches stand, and what its entries should ask for."""
+    if (plan := _plan_of(experiment)) is None:
+        return (), ()
+    records = RecordCache(experiment)
+    return searches_of(plan, experiment, records.__getitem__), advice_on(plan.jobs, records.__getitem__)
+
+
+def _plan_of(experiment: Experiment) -> Plan | None:
+    ref = experiment_ref(experiment.home, experiment.name)
+    cached = ref and ref.cached_plan(experiment.home)
+    return cached.plan() if cached and cached.exists() else None
 
 
 def moment_of(text: str) -> float:
@@ -126,17 +144,19 @@ def _entry(record: Record, experiment: Experiment, by_id: Mapping[str, Job]) -> 
     return then.definition.name if then and then.definition else record.job
 
 
-def _gpus(attempt: Attempt, job: Job | None) -> int:
-    """Return how many GPUs the attempt had on all of its nodes.
+def _gpus(attempt: Attempt, job: Job | None) -> float:
+    """Return how many GPUs the attempt had on all of its nodes. A share counts as that part of one.
 
     Beaker names no GPUs, and release 0.1.0 noted no nodes. The plan tells then.
     """
     if not (attempt.ticket and job):
-        return len(attempt.gpus) * (attempt.nodes or 1)
-    return (len(attempt.gpus) or job.gpus) * (attempt.nodes or job.nodes)
+        return attempt.gpu_count
+    return (attempt.share or len(attempt.gpus) or job.gpus) * (attempt.nodes or job.nodes)
 
 
 def _kind(attempt: Attempt, present: Record | None) -> Kind:
     if attempt.outcome == "failed" or attempt.cause in ("cancelled", "marked failed"):
         return "failed"
+    if present and present.attempts[-1].outcome == "pruned":
+        return "pruned"
     return "repeated" if present is None else "results" if present.result else "unfinished"
