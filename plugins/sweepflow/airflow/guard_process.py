@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 from sweepflow.guard.assignment import Assignment
@@ -15,7 +15,7 @@ from sweepflow.util.codec import encode
 class GuardProcess:
     """A guard that has loaded its code and waits for an assignment."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: Collection[str]) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "sweepflow.guard"],
             stdin=subprocess.PIPE,

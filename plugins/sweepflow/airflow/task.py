@@ -186,6 +186,7 @@ class JobTask:
         if state.finished:
             return TryResult("success", self._why_done(context))
         if state.state is State.FAILED:
+            self._quote_services(job, context)
             return TryResult("fail", state.reason, failed=True, hold=self._streak_begun(job, context))
         if state.ended:
             return TryResult("fail", f"{state.state}: {state.reason}")
@@ -199,11 +200,17 @@ class JobTask:
             return TryResult("fail", f"blocked: {reason}")
         if not state.ready:
             return TryResult("later", state.reason)
-        if reason := context.why_not_now():
-            return TryResult("later", reason)
+        if hindrance := context.why_not_now():
+            return TryResult("later", hindrance)
         if full := disk_trouble(self._home, context.head.plan.min_free_bytes):
             return TryResult("later" if self._run.tester is None else "fail", full)
         return None
+
+    def _quote_services(self, job: Job, context: TaskContext) -> None:
+        for service in job.uses:
+            last = context.inputs.record(service).last
+            if last and context.run_state.job_states[service].state is State.FAILED:
+                self._host.say("\n  | ".join([f"The log of {service} ends with:", *last.lines]))
 
     def _why_done(self, context: TaskContext) -> str:
         record, stale = context.inputs.record(self._id), context.job_state.reason

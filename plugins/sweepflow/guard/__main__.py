@@ -44,14 +44,13 @@ def admitted(assignment: Assignment, token: str, wanted: Callable[[], bool]) -> 
     while wanted():
         if any(stamp(Path(file)) != was for file, was in assignment.judged_by.items()):
             raise Refusal(Exit.OUTDATED)
-        candidates, staged = _allowed(assignment, grant_store, key)
+        allowed, staged = _allowed(assignment, grant_store, key)
         outcome: Lease | str = "waits for its turn in the queue"
-        if candidates is not None:
+        if allowed is not None:
             with grant_store.turn():
-                if _allowed(assignment, grant_store, key)[0] == candidates:
-                    outcome = Leases(grant_store.home, assignment.machine).take(
-                        candidates, assignment.job.resources.gpus, key, token
-                    )
+                if _allowed(assignment, grant_store, key)[0] == allowed:
+                    leases = Leases(grant_store.home, assignment.machine)
+                    outcome = leases.take_for(assignment.asked, allowed, key, token)
                 if isinstance(outcome, Lease):
                     yield outcome
                     return
@@ -74,7 +73,7 @@ def _allowed(
     grant = grants.granted.get(key)
     if grant and grant.after == assignment.after:
         allocation = grant.allocation
-        if allocation.matches(assignment.job.resources) and allocation.node == assignment.machine.node:
+        if allocation.matches(assignment.asked) and allocation.node == assignment.machine.node:
             return allocation.gpus, True
     return None, key in grants.staged
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from sweepflow.plan import Job
+from sweepflow.plan import Job, LateValues, Resources
 from sweepflow.resources.inventory import Machine
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.folder import JobFolder
@@ -46,6 +46,13 @@ class Assignment:
     copy: SourceCopy | None = None
     # For a reproduction: the folder that holds the job's, in place of the experiment's.
     scratch: str = ""
+    late: LateValues | None = None
+    # In place of the job's own, once it has outgrown its share.
+    resources: Resources | None = None
+
+    @property
+    def asked(self) -> Resources:
+        return self.resources or self.job.resources
 
     @property
     def store(self) -> Experiment:

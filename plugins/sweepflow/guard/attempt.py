@@ -1,6 +1,5 @@
 """One attempt, from the moment its GPUs are leased to its verdict."""
 
-import math
 import os
 import time
 import traceback
@@ -14,18 +13,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sweepflow import __version__
 from sweepflow.errors import SweepflowError
-from sweepflow.guard import causes, environment
+from sweepflow.guard import causes, environment, frameworks
 from sweepflow.guard.assignment import Assignment
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.environment import own_variables
-from sweepflow.guard.monitoring import Meter, Watchdog
 from sweepflow.guard.output import Log, SplitLog
 from sweepflow.guard.packages import PythonFinder
 from sweepflow.guard.priority import niceness
 from sweepflow.guard.retrying import confirmed_lack, retried
+from sweepflow.guard.serving import ReadyProbe, ServiceWatch
 from sweepflow.guard.tree import Signals, Tree, witnessed
-from sweepflow.guard.verdict import conclude, stop_signal_of
-from sweepflow.plan import Job
+from sweepflow.guard.verdict import NEEDLESS_ONCE_DONE, conclude, stop_signal_of
+from sweepflow.guard.watches import Watches
+from sweepflow.plan import LateValues
 from sweepflow.resources.leases import Lease, Leases
 from sweepflow.state.provenance import Provenance
 from sweepflow.state.staleness import Findings, matching_archive, what_changed, why_stale
@@ -51,7 +51,8 @@ _START_SECONDS = 10.0
 _INPUT_SECONDS = 5.0
 _RECORD_SECONDS = 1.0
 _LONGEST_COMMAND = 80
-_TORCHRUN_GRACE = 30.0
+# A pruned trial gets no longer than this to save, since few are ever resumed.
+_PRUNED_GRACE = 10.0
 
 
 def prepare_folder(assignment: Assignment, folder: JobFolder) -> Record:
@@ -101,6 +102,8 @@ class Guard:
         self._tree: Tree | None = None
         self._resume = ""
         self._finder: PythonFinder | None = None
+        self._probe: ReadyProbe | None = None
+        self._services = ServiceWatch(assignment.store, assignment.late.services if assignment.late else {})
         self._is_judged = False
         self._record_seen = time.monotonic()
 
@@ -117,6 +120,7 @@ class Guard:
         self._log = (SplitLog if assignment.ticket else Log)(
             self._folder.log(number), assignment.secrets.values()
         )
+        host, port = environment.service_address(assignment) if self._job.service else ("", 0)
         self._attempt = Attempt(
             number=number,
             token=self.token,
@@ -135,6 +139,10 @@ class Guard:
             node=assignment.machine.node,
             patience=assignment.machine.patience,
             ticket=assignment.ticket,
+            share=lease.share,
+            late=assignment.late if assignment.late != LateValues() else None,
+            host=host,
+            port=port,
         )
         if assignment.machine.node:
             from sweepflow.guard.recovery import NodeHeartbeat
@@ -145,8 +153,7 @@ class Guard:
 
     def run(self, review: Callable[[Attempt], Attempt] | None = None) -> None:
         """Run the job and record the verdict, which `review` may amend first."""
-        self._meter = Meter(self._lease.gpus if self._assignment.machine.kind == "real" else ())
-        self._watchdog = Watchdog(self._job, self._meter)
+        self._watches = Watches(self._assignment, self._lease, self.token)
         try:
             self._work()
         except Exception as error:  # noqa: BLE001
@@ -156,9 +163,10 @@ class Guard:
         if self._failure and self._failure.cause == causes.FAULTY_GPU:
             with suppress(OSError):
                 Leases(self._assignment.store.home, self._assignment.machine).suspect(self._lease.gpus)
+        self._watches.memory.close()
         self._lease.give_back()
         ended = replace(self._attempt, ended=time.time(), exit_code=self._tree.status if self._tree else None)
-        ended = replace(ended, unwritten=self._unwritten())
+        ended = replace(self._watches.measured(ended, self._failure), unwritten=self._unwritten())
         if not self._is_cut_off():
             conclude(
                 self._assignment, self._record, ended, self._stop, self._failure, review, self._is_cut_off
@@ -175,13 +183,16 @@ class Guard:
         # A shutdown signals the job and us at once, and the job may be the quicker to end.
         self._heed_requests()
         if tree.status != 0 and not (self._stop or self._failure):
-            self._failure = causes.diagnose(
-                tree.status, self._lines(), kernel_killed=causes.kernel_kills() > kills
-            )
+            found = causes.diagnose(tree.status, self._lines(), kernel_killed=causes.kernel_kills() > kills)
+            self._failure = self._watches.review(found)
+            self._note_lost(self._services.lost_soon(self._is_called_off))
+        if self._job.service and not (self._stop or self._failure):
+            detail = "its command must run until it is stopped"
+            self._failure = Failure(causes.SERVICE_ENDED, detail, causes.last_of(self._lines()))
         if self._real:
             self._check_outputs()
         self._is_judged = True
-        peak, mean = self._meter.peak_bytes, self._meter.mean_percent
+        peak, mean = self._watches.meter.peak_bytes, self._watches.meter.mean_percent
         self._save_provenance(ended=time.time(), peak_gpu_memory_bytes=peak, mean_gpu_percent=mean)
 
     def _start_job(self) -> Tree:
@@ -190,19 +201,26 @@ class Guard:
         self._before_start(partial(script.write_text, text, encoding="utf-8", errors="surrogateescape"))
         if not self._before_start(self._cwd.is_dir):
             raise SweepflowError(f"its `cwd`, {self._cwd}, is not a folder")
-        command = [*_BASH, str(script)] if self._real else ["sleep", f"{self._assignment.rehearsal:.3f}"]
+        command = [*_BASH, str(script)] if self._real else ["sleep", self._rehearsal_seconds()]
         if self._real:
             command = witnessed(command, self._folder.exit_status(self._attempt.number))
         return self._before_start(partial(self._start, command, self._cwd))
+
+    def _rehearsal_seconds(self) -> str:
+        return "infinity" if self._job.service else f"{self._assignment.rehearsal:.3f}"
 
     def _follow(self, tree: Tree) -> None:
         """Wait for the command, or stop it. No process of it is left when this returns or raises."""
         try:
             if tree is self._tree:
                 # Only now, so that the job does not wait for it.
-                self._finder = PythonFinder(self._job.command, self._cwd, self._env) if self._real else None
+                self._finder = self._finder or (self._find_python() if self._real else None)
                 self._save_provenance()
+                if service := self._job.service:
+                    service = service if self._real else replace(service, ready="true")
+                    self._probe = ReadyProbe(service, self._cwd, {**self._env, **self._assignment.secrets})
             tree.wait(self._should_stop)
+            self._end_probe()
             if tree is self._tree and tree.status is not None:
                 self._note_left_running(tree.left_running())
         except Exception:
@@ -210,7 +228,17 @@ class Guard:
                 self._stop = self._stop or "interrupted"
             raise
         finally:
+            self._end_probe()
+            tree.grace = min(tree.grace, _PRUNED_GRACE) if self._stop == "pruned" else tree.grace
             tree.end()
+
+    def _find_python(self) -> PythonFinder:
+        return PythonFinder(self._job.command, self._cwd, self._env)
+
+    def _end_probe(self) -> None:
+        if self._probe:
+            self._probe.close()
+        self._probe = None
 
     def _note_own_error(self, error: Exception) -> None:
         """Say what went wrong in the guard, and settle the verdict if that has left it open."""
@@ -262,7 +290,9 @@ class Guard:
         ours = self._before_start(partial(own_variables, assignment, attempt, self._lease, resume))
         inherited = {"PYTHONUNBUFFERED": "1", **assignment.inherited, **ours}
         if self._real:
-            inherited = {**_launcher_grace(self._job), **inherited}
+            inherited = {**environment.launcher_grace(self._job), **inherited}
+            inherited |= frameworks.thread_variables(self._job)
+            inherited |= frameworks.share_variables(self._lease, job_env(self._job, inherited))
             inherited |= environment.rendezvous(self._job, inherited)
             inherited |= environment.tracking(self._job, self._record.attempts[0].token)
         if self._real and self._job.late:
@@ -270,10 +300,21 @@ class Guard:
 
             oom_count = causes.oom_count(self._record.attempts)
             self._job = at_start(
-                self._job, env=inherited, attempt=attempt.number, oom_count=oom_count, resume=resume
+                self._job,
+                env=inherited,
+                attempt=attempt.number,
+                oom_count=oom_count,
+                resume=resume,
+                late=assignment.late,
+                port=attempt.port,
             )
         self._env = {**job_env(self._job, inherited), **ours, "PWD": str(self._cwd)}
         self._job = environment.on_its_lease(self._job, self._env, self._log.say)
+        was_refused = any(each.cause == causes.OLD_TORCH for each in self._record.attempts)
+        if self._real and self._lease.share and not was_refused:
+            self._finder = self._find_python()
+            version = self._finder.python.packages.get("torch", "") if self._finder.python else ""
+            self._env |= frameworks.torch_variables(self._lease, self._env, version)
 
     def _find_checkpoint(self) -> str:
         """Return the checkpoint to resume from, or "", and say so in the log."""
@@ -297,6 +338,7 @@ class Guard:
             grace=self._job.grace,
             # A cluster shares out its CPUs itself.
             nice=0 if self._assignment.ticket else niceness(self._env),
+            group=self._watches.memory.group,
         )
 
     def _keep_record(self) -> None:
@@ -318,19 +360,48 @@ class Guard:
         if self._finder and self._finder.look():
             self._save_provenance()
         self._heed_requests()
-        if self._real and (failure := self._watchdog.check(self._log.written)):
+        self._note_lost(self._services.lost())
+        failure = self._watches.check(self._log.written) if self._real else None
+        if failure := failure or self._await_ready():
             self._failure = replace(failure, lines=causes.last_of(self._lines()))
         if why := self._stop or (self._failure and self._failure.cause):
             grace = self._job.grace if self._signals.grace is None else self._signals.grace
+            grace = min(grace, _PRUNED_GRACE) if why == "pruned" else grace
+            detail = self._attempt.detail or (self._failure.detail if self._failure else "")
+            why += f": {detail}" if detail else ""
             self._log.say(f"stopping the job ({why}); it has {span(grace)} to save its work")
         return bool(why)
 
+    def _await_ready(self) -> Failure | None:
+        """Put on record that the service is ready, once it is. Return the failure if that takes too long."""
+        if self._probe is None or not self._probe.is_ready():
+            return self._probe.failure() if self._probe else None
+        ready = replace(self._attempt, ready=time.time())
+        # After a storage error, the next probe leads here again.
+        with suppress(OSError):
+            self._record = self._folder.save_attempt(self._record, ready)
+            self._attempt = ready
+            self._end_probe()
+            self._log.say(f"the service is ready, at {ready.host}:{ready.port}")
+        return None
+
+    def _note_lost(self, service: str | None) -> None:
+        if service:
+            self._note_stop("service lost", f"{service} has ended")
+
     def _heed_requests(self) -> None:
-        asked = None
         # A request that cannot be read is no request. It is read again at the next tick.
         with suppress(OSError):
-            asked = self._folder.stop_asked(self._attempt)
-        self._stop = self._stop or asked or ("interrupted" if self._signals.terminated else None)
+            if asked := self._folder.stop_asked(self._attempt):
+                self._note_stop(asked, self._folder.stop_detail(self._attempt))
+        if self._signals.terminated:
+            self._note_stop("interrupted")
+
+    def _note_stop(self, why: Stop, detail: str = "") -> None:
+        is_needless = self._tree and self._tree.status == 0 and why in NEEDLESS_ONCE_DONE
+        if not self._stop and not is_needless:
+            self._stop = why
+            self._attempt = replace(self._attempt, detail=detail)
 
     def _check_outputs(self) -> None:
         for output in self._job.outputs:
@@ -383,7 +454,7 @@ class Guard:
             started=attempt.started,
             sweepflow=__version__,
             host=os.uname().nodename,
-            axes=self._job.axes,
+            axes={**self._job.axes, **(attempt.late.axes if attempt.late else {})},
             env={name: self._env[name] for name in self._job.env},
             secrets=self._job.secrets,
             git_commit=self._code.commit if self._code else None,
@@ -399,13 +470,6 @@ class Guard:
         with suppress(OSError):
             provenance = replace(self._provenance(), **measured)
             write_record(self._folder.provenance(provenance.attempt), provenance, durable=False)
-
-
-def _launcher_grace(job: Job) -> dict[str, str]:
-    """Return what makes torchrun wait for `grace` if another, such as Slurm, sends it a signal."""
-    if job.grace <= _TORCHRUN_GRACE:
-        return {}
-    return {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(math.ceil(job.grace))}
 
 
 def _read_inputs(assignment: Assignment, env: Mapping[str, str]) -> dict[str, InputState]:

@@ -22,9 +22,11 @@ FAULTY_GPU = "faulty GPU"
 BUSY_GPU = "GPU unavailable"
 NETWORK = "NCCL or port trouble"
 SCRIPT = SCRIPT_ERROR
+OLD_TORCH = "PyTorch refused the share's limit"
 
 # In order of blame: NCCL and the DataLoader wrap errors that are not their own.
 _MESSAGES = (
+    (OLD_TORCH, r"Unrecognized (CachingAllocator option|key).*per_process_memory_fraction"),
     # TensorFlow, of the host's memory
     (HOST_MEMORY, r"OOM when allocating .* by allocator (mkl)?cpu"),
     # PyTorch and CUDA's libraries
@@ -85,12 +87,15 @@ _CONSEQUENCES = (
 TIMEOUT, STALLED, INTERRUPTED = "timeout", "stalled", "interrupted"
 KILLED, OUTPUTS = "killed", "missing output"
 NO_START = "could not start"
+OUTGROWN, CROWDED = "outgrew its share", "a neighbour filled the GPU"
+NOT_READY, SERVICE_ENDED = "never ready", "the service ended"
 
 _OUT_OF_MEMORY = (CUDA_MEMORY, HOST_MEMORY)
 _PASSING = (FULL_DISK, SHARED_MEMORY, FAULTY_GPU, BUSY_GPU, NETWORK, STALLED)
 # Tries beyond `retries`. A job that keeps killing its own guard must end some time, too.
 _SPARE_TRIES = 2
-_MOST_INTERRUPTIONS = 20
+# The causes that are not the job's fault and use none of its `retries`, and how often each may come.
+_FREE_TRIES = {INTERRUPTED: 20, CROWDED: 20, OUTGROWN: 20, OLD_TORCH: 1}
 
 _LINES_SEARCHED = 10_000
 _LINES_KEPT = 8
@@ -181,13 +186,13 @@ def deserves_retry(job: Job, cause: str, earlier: Sequence[Attempt]) -> bool:
     `earlier`: the attempts since the run began or the task was last cleared.
     """
     causes = [attempt.cause for attempt in earlier if attempt.outcome in ("failed", "interrupted")]
-    if cause == INTERRUPTED:
-        return causes.count(INTERRUPTED) < _MOST_INTERRUPTIONS
+    if cause in _FREE_TRIES:
+        return causes.count(cause) < _FREE_TRIES[cause]
     out_of_memory = _OUT_OF_MEMORY if job.adapts else ()
     for kind in (out_of_memory, _PASSING):
         if cause in kind:
             return sum(each in kind for each in causes) < max(job.retries, _SPARE_TRIES)
-    return sum(each not in (INTERRUPTED, *out_of_memory, *_PASSING) for each in causes) < job.retries
+    return sum(each not in (*_FREE_TRIES, *out_of_memory, *_PASSING) for each in causes) < job.retries
 
 
 def oom_count(attempts: Sequence[Attempt]) -> int:

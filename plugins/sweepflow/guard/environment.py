@@ -1,5 +1,6 @@
 """A job's environment: what it inherits, and the variables that tell it where and how to run."""
 
+import math
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from sweepflow.errors import SweepflowError
 from sweepflow.guard.assignment import Assignment
+from sweepflow.guard.frameworks import SHARE_VARIABLE
 from sweepflow.plan import Job
 from sweepflow.resources.inventory import may_have_gpu
 from sweepflow.resources.leases import TOKEN_VARIABLE, Lease
@@ -25,6 +27,7 @@ _AIRFLOWS = ("AIRFLOW_", "_AIRFLOW")
 # Below the ports that Linux gives to outgoing connections: a launcher binds its own only seconds later.
 PORTS = range(20_000, 29_400)
 _LOOPBACK = "127.0.0.1"
+_TORCHRUN_GRACE = 30.0
 # Open until the guard ends.
 _claims: list[object] = []
 
@@ -34,7 +37,7 @@ def inheritable(env: Mapping[str, str], secrets: Collection[str] = ()) -> dict[s
     return {
         name: value
         for name, value in env.items()
-        if not name.startswith(_AIRFLOWS) and name != SERVICE_VARIABLE and name not in secrets
+        if not name.startswith(_AIRFLOWS) and name not in (SERVICE_VARIABLE, SHARE_VARIABLE, *secrets)
     }
 
 
@@ -75,7 +78,7 @@ def rendezvous(job: Job, inherited: Mapping[str, str]) -> dict[str, str]:
     """
     if not job.launcher and job.gpus * job.nodes < 2:
         return {}
-    port = str(_claim_port())
+    port = str(claim_port())
     found = {"MASTER_PORT": port, "PET_MASTER_PORT": port}
     if job.nodes > 1:
         found["MASTER_ADDR"] = os.uname().nodename
@@ -87,7 +90,19 @@ def rendezvous(job: Job, inherited: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def _claim_port() -> int:
+def launcher_grace(job: Job) -> dict[str, str]:
+    """Return what makes torchrun wait for `grace` if another, such as Slurm, sends it a signal."""
+    if job.grace <= _TORCHRUN_GRACE:
+        return {}
+    return {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(math.ceil(job.grace))}
+
+
+def service_address(assignment: Assignment) -> tuple[str, int]:
+    """Return the host and a free port for a service. Its users may be on other nodes only with workers."""
+    return os.uname().nodename if assignment.machine.node else _LOOPBACK, claim_port()
+
+
+def claim_port() -> int:
     """Return a port that is free now, and claim it against other jobs.
 
     Only one process on a machine can bind an abstract name.
@@ -104,7 +119,7 @@ def _claim_port() -> int:
             _claims.append(claim)
             return port
         claim.close()
-    raise SweepflowError(f"no port from {PORTS[0]} to {PORTS[-1]} is free for the job's rendezvous")
+    raise SweepflowError(f"no port from {PORTS[0]} to {PORTS[-1]} is free for the job")
 
 
 def on_its_lease(job: Job, env: Mapping[str, str], say: Callable[[str], None]) -> Job:

@@ -48,7 +48,7 @@ class PythonFinder:
         return self.python != before
 
     def _look(self) -> None:
-        for ticks, process in sorted(_descendants(), reverse=True):
+        for ticks, process in sorted(processes_below(), reverse=True):
             # It may have ended since.
             with suppress(OSError):
                 if ticks > self._ticks and (found := self._of_process(process)):
@@ -157,7 +157,7 @@ def _which(name: str, cwd: Path, env: Mapping[str, str]) -> str | None:
     return None if is_shim else found
 
 
-def _descendants() -> Iterator[tuple[int, Path]]:
+def processes_below() -> Iterator[tuple[int, Path]]:
     """Yield the CPU time and the folder in /proc of each process below this one."""
     children = defaultdict(list)
     for folder in Path("/proc").glob("[0-9]*"):

@@ -108,6 +108,11 @@ def _assignment(
     experiment: Experiment, plan: Plan, replay: Replay, machine: Machine, scratch: Path
 ) -> Assignment:
     job, env = replay.job, replay.env
+    if job.service or job.uses:
+        raise UsageError(
+            f"{job.id} {'is' if job.service else 'uses'} a service, which only the queue starts",
+            f"run it again beside the first, with `sweepflow run --as again --only {job.id}`",
+        )
     if unset := [name for name in job.secrets.values() if name not in env]:
         raise UsageError(f"the secret {unset[0]} is not set", f"export {unset[0]} first")
     machine = own_part(machine, experiment.home)

@@ -15,6 +15,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 
 from sweepflow.guard.priority import SessionPriority
+from sweepflow.resources.cgroups import MemoryGroup
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PIPE_BYTES = 1 << 20
@@ -94,6 +95,7 @@ class Tree:
         stop_signal: signal.Signals,
         grace: float,
         nice: int,
+        group: MemoryGroup | None = None,
     ) -> None:
         """Start the command. Nothing has run if this raises.
 
@@ -101,7 +103,7 @@ class Tree:
         """
         self._signals = signals
         self._stop_signal = stop_signal
-        self._grace = grace
+        self.grace = grace
         pipes = [_pipe() for _ in sinks]
         self._sinks = {reader: sink for (reader, _), sink in zip(pipes, sinks, strict=True)}
         self._open = set(self._sinks)
@@ -116,7 +118,7 @@ class Tree:
                 # With the reading ends too, printing does not kill a job whose guard was killed.
                 pass_fds=(*keep_open, *self._sinks),
                 start_new_session=True,
-                preexec_fn=partial(_lower_priority, nice) if nice else None,
+                preexec_fn=partial(_confine, nice, group) if nice or group else None,
             )
         except BaseException:
             self._close_pipes()
@@ -179,7 +181,7 @@ class Tree:
         from sweepflow.processes import descendants
 
         signals = self._signals
-        grace = self._grace if signals.grace is None else signals.grace
+        grace = self.grace if signals.grace is None else signals.grace
         shutdown = Shutdown(descendants, signals.stop_with or self._stop_signal, grace)
         self._priority.restore()
         while self._reap():
@@ -257,6 +259,8 @@ def _pipe() -> tuple[int, int]:
     return reader, writer
 
 
-def _lower_priority(nice: int) -> None:
+def _confine(nice: int, group: MemoryGroup | None) -> None:
+    if group:
+        group.enter()
     with suppress(OSError):
         os.nice(nice)

@@ -13,6 +13,7 @@ from sweepflow.guard.assignment import Assignment
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.retrying import confirmed_lack, retried
 from sweepflow.plan import Job
+from sweepflow.resources.cgroups import remove_abandoned
 from sweepflow.resources.leases import processes_of
 from sweepflow.resources.nodes import this_node
 from sweepflow.store.files import lock_if_free
@@ -21,6 +22,9 @@ from sweepflow.store.logs import last_lines
 from sweepflow.store.paths import expand
 from sweepflow.store.records import Attempt, Record, Stop
 from sweepflow.store.trainer_states import keep_states
+
+# Stops that only save GPU time. A job that has ended well before one reached it keeps its result.
+NEEDLESS_ONCE_DONE: tuple[Stop, ...] = ("pruned", "preempted", "paused", "service lost")
 
 
 def conclude(
@@ -54,6 +58,7 @@ def recover(folder: JobFolder, job: Job) -> None:
                 job.grace,
                 before_signal=lambda: exited.append(folder.exit_status(attempt.number).exists()),
             )
+            remove_abandoned(attempt.token)
             finished = all(exited) and _finished_unwatched(folder, job, attempt)
             _write_off(folder, job, None if finished else "interrupted", None, "its guard was lost")
 
@@ -81,9 +86,13 @@ def overrule(
 def _write_off(folder: JobFolder, job: Job, stop: Stop | None, failure: Failure | None, detail: str) -> None:
     record = folder.record()
     attempt = record.attempts[-1]
+    asked = folder.stop_asked(attempt)
+    if asked in NEEDLESS_ONCE_DONE and not (stop or failure):
+        asked = None
+    detail = (asked and folder.stop_detail(attempt)) or detail
     attempt = replace(attempt, ended=attempt.ended or _last_seen(folder, attempt), detail=detail)
     failure = failure and replace(failure, lines=tuple(last_lines(folder.log(attempt.number), 8)))
-    _record(folder, record, judged(job, record, attempt, folder.stop_asked(attempt) or stop, failure))
+    _record(folder, record, judged(job, record, attempt, asked or stop, failure))
 
 
 def interrupt(folders: Sequence[JobFolder]) -> None:
@@ -97,7 +106,7 @@ def interrupt(folders: Sequence[JobFolder]) -> None:
 def judged(job: Job, record: Record, attempt: Attempt, stop: Stop | None, failure: Failure | None) -> Attempt:
     """Return the attempt with its outcome, and whether another follows.
 
-    A job that we stopped is never done, whatever its exit status.
+    A job that we stopped is never done, whatever its exit status. A service is, once nobody needs it.
     """
     same_round = [
         each for each in record.attempts if each.is_of_round(attempt) and each.token != attempt.token
@@ -107,9 +116,13 @@ def judged(job: Job, record: Record, attempt: Attempt, stop: Stop | None, failur
     if stop == "interrupted":
         retry = causes.deserves_retry(job, causes.INTERRUPTED, same_round)
         return replace(attempt, outcome="interrupted", cause=causes.INTERRUPTED, retry=retry)
+    if stop == "unused":
+        return replace(attempt, outcome="done")
+    if stop == "pruned" or stop == "preempted":
+        return replace(attempt, outcome=stop, cause=stop, retry=stop == "preempted")
     if stop:
         return replace(
-            attempt, outcome="stopped", cause=stop, retry=stop in ("cleared", "stopped", "time limit")
+            attempt, outcome="stopped", cause=stop, retry=stop not in ("cancelled", "marked failed")
         )
     if failure is None:
         return replace(attempt, outcome="done")
@@ -151,7 +164,12 @@ def _finished_unwatched(folder: JobFolder, job: Job, attempt: Attempt) -> bool:
     False if it has a check that only a guard can make.
     """
     note = folder.exit_status(attempt.number)
-    if not note.exists() or note.read_text() != "0\n" or attempt.fingerprint != job.fingerprint:
+    if (
+        job.service
+        or not note.exists()
+        or note.read_text() != "0\n"
+        or attempt.fingerprint != job.fingerprint
+    ):
         return False
     return not any(
         output.kind == "command"

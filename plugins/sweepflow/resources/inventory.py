@@ -178,7 +178,8 @@ def _own_machine(setting: str, home: Home | None, remember: bool) -> Machine:
         return found if found.gpus or found.trouble else virtual_machine(USUAL_COUNT, "fallback")
     if not re.fullmatch(r"\d+(,\d+)*,?", setting):
         raise UsageError(
-            f"SWEEPFLOW_GPUS={setting} is not understood", "use auto, 0,1,2, virtual:8, virtual:8x24GB or workers"
+            f"SWEEPFLOW_GPUS={setting} is not understood",
+            "use auto, 0,1,2, virtual:8, virtual:8x24GB or workers",
         )
     return _real_machine({int(index) for index in setting.rstrip(",").split(",")}, home, remember)
 
@@ -192,7 +193,13 @@ def together(nodes: Sequence[Node]) -> Machine:
 
 def machine_of(node: Node) -> Machine:
     return Machine(
-        node.gpus, node.kind, node.cpu_jobs, node.name, node.patience, node.trouble, capacities=_capacities([node])
+        node.gpus,
+        node.kind,
+        node.cpu_jobs,
+        node.name,
+        node.patience,
+        node.trouble,
+        capacities=_capacities([node]),
     )
 
 
@@ -223,7 +230,9 @@ def granted_machine(devices: str) -> Machine:
     )
 
 
-def virtual_machine(count: int, kind: Literal["virtual", "fallback"] = "virtual", memory: int = VIRTUAL_BYTES) -> Machine:
+def virtual_machine(
+    count: int, kind: Literal["virtual", "fallback"] = "virtual", memory: int = VIRTUAL_BYTES
+) -> Machine:
     """Return a machine of virtual GPUs, on which cores and memory are not counted."""
     gpus = tuple(Gpu(index, f"virtual-{index}", memory=memory) for index in range(count))
     return Machine(gpus, kind, _cpu_jobs())

@@ -1,4 +1,4 @@
-"""Leases on GPUs: an exclusive `flock` on each whole one, all or none, or a shared one and a claim on a share.
+"""Leases on GPUs: an exclusive `flock` on each whole one, all or none. A share is a shared one, and a claim.
 
 A lease file also names its holder until it is given back. A name left behind means that a guard was
 killed, and the GPU stays out of use for as long as any process of that attempt lives.
@@ -249,7 +249,9 @@ class Leases:
             lease.descriptors += (leasefiles.bind_name(self._file(gpu), is_share=bool(lease.share)),)
         if (folder := leasefiles.lock_folder(self.folder)) is not None:
             lease.descriptors += (folder,)
-        in_folder = {file: lock for file, lock in zip(files, locks, strict=True) if file.parent == self.folder}
+        in_folder = {
+            file: lock for file, lock in zip(files, locks, strict=True) if file.parent == self.folder
+        }
         renew = lease.claim.renew if lease.claim else None
         lease.restorer = leasefiles.Restorer(list(in_folder), list(in_folder.values()), note, renew)
 

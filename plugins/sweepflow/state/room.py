@@ -53,7 +53,8 @@ def in_words(asked: Resources) -> str:
 
 def host_in_words(cpus: float | None, memory: int | None) -> str:
     """Return cores and bytes as "4 cores and 8.0 GB of memory", without those that are not counted."""
-    return " and ".join(filter(None, (cpus and _many(cpus, "core"), memory and f"{size(memory)} of memory")))
+    parts = (_many(cpus, "core") if cpus else "", f"{size(memory)} of memory" if memory else "")
+    return " and ".join(filter(None, parts))
 
 
 def _with_host(gpus: str, cpus: float | None, memory: int | None) -> str:

@@ -21,7 +21,8 @@ def settings_of(plan: Plan) -> Settings:
 
 def pruned_jobs(plan: Plan, settings: Settings, record: Callable[[str], Record], run: Run) -> dict[str, str]:
     """Return why each job's setting was pruned, unless the job has started since."""
-    redo, found = frozenset(run.redo), {}
+    redo = frozenset(run.redo)
+    found = {}
     for name in (name for name in settings if plan.searches[name].early_stop):
         for jobs in settings[name].values():
             cut = next(_cuts(jobs, record, run, redo), None)
@@ -49,7 +50,7 @@ def over_budget(
     plan: Plan, settings: Settings, record: Callable[[str], Record], now: float
 ) -> dict[str, str]:
     """Return why each job of a setting that has not begun is left out, once its entry's budget is spent."""
-    found = {}
+    found: dict[str, str] = {}
     for name, entry in settings.items():
         budget = plan.searches[name].budget
         attempts = (each for jobs in entry.values() for job in jobs for each in record(job.id).attempts)

@@ -11,7 +11,7 @@ from sweepflow.store.records import Record
 from sweepflow.util.words import count
 
 if TYPE_CHECKING:
-    from sweepflow.search.summary import SearchSummary
+    from sweepflow.search.summary import SearchSummary, TrialSummary
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _status(entry: str, summary: "SearchSummary") -> SearchStatus:
     states = Counter[str](trial.state for trial in summary.trials)
     sign = -1 if summary.direction == "max" else 1
     done = (each for each in summary.trials if each.state == "done" and each.score is not None)
-    leaders = {}
+    leaders: dict[tuple[str, ...], TrialSummary] = {}
     for trial in sorted(done, key=lambda each: (each.setting != summary.best, sign * (each.score or 0))):
         leaders.setdefault(trial.group, trial)
     best = [leaders[group] for group in sorted(leaders)]

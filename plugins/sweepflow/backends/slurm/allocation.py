@@ -25,7 +25,9 @@ from sweepflow.guard.verdict import overrule
 from sweepflow.plan import Job
 from sweepflow.resources.inventory import granted_machine
 from sweepflow.resources.leases import Lease
+from sweepflow.state.best import results_used
 from sweepflow.state.graph import upstream
+from sweepflow.state.late import late_values
 from sweepflow.state.observe import is_written
 from sweepflow.state.staleness import why_stale
 from sweepflow.store.experiment import Experiment
@@ -146,7 +148,8 @@ class AllocationRunner:
             print(f"sweepflow: {job.id} is done already", flush=True)
             return False
         for need in filter(None, map(self._cached_plan.job, job.needs)):
-            if not need.allow_failure and not self._result(need.id):
+            # Under Airflow a job is sent only once it may start, and then one of these may be pruned.
+            if not (need.allow_failure or need.setting or self._result(need.id)):
                 raise SweepflowError(f"it needs {need.id}, which is not done")
         for gate in job.gates:
             lasts = (self._experiment.folder(producer).record().last for producer in gate.producers)
@@ -168,6 +171,11 @@ class AllocationRunner:
         if settings_of(job, plan).get("gres") is False:
             # Slurm was asked for no GPUs, so it names none: the job has the node's first.
             inherited.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(job.gpus))))
+        late, used = None, {before: self._result(before) for before in upstream(job)}
+        if job.trial is not None or job.best_of:
+            whole = self._cached_plan.plan()
+            late = late_values(whole, experiment, job, lambda each: experiment.folder(each).record())
+            used = results_used(job, whole.by_id, late.picks, self._result)
         assignment = Assignment(
             home=str(experiment.home.root),
             experiment=experiment.name,
@@ -175,7 +183,8 @@ class AllocationRunner:
             run_id=ticket.run_id,
             generation=self._generation(job, ticket),
             max_tries=ticket.max_tries,
-            used={before: self._result(before) for before in upstream(job)},
+            used=used,
+            late=late,
             redo=ticket.redo,
             inherited=inherited,
             secrets={variable: os.environ[name] for variable, name in job.secrets.items()},
