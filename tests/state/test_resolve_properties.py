@@ -117,4 +117,4 @@ def test_only_wanted_starts_happen_and_retries_bring_every_run_to_a_fresh_end(se
                 world.end(job, "done")
         assert {each.state for each in world.states().values()} == {State.DONE}
         assert not any(map(world.is_stale, world.jobs))
-    assert met == set(State)
+    assert met == set(State) - {State.PRUNED}

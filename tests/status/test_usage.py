@@ -25,7 +25,7 @@ def test_failed_and_repeated_work_is_told_apart_and_outlasts_gc(lab):
     study.store.folder("train-2").save(Record("train-2", (attempt("stopped", 20, 0.5, cause="time limit"),)))
     study.store.folder("far").save(Record("far", (attempt("done", 0, 1, (0, 1, 2), ticket="t", nodes=2),)))
     study.store.folder("copy").save(Record("copy", (attempt("done", 0, 9, reused_from="other"),)))
-    train = {"gpu_hours": 15, "results": 8, "unfinished": 1, "failed": 2, "repeated": 4}
+    train = {"gpu_hours": 15, "results": 8, "unfinished": 1, "failed": 2, "repeated": 4, "pruned": 0}
     before = lab.json("usage", "e")
     assert before["rows"][0] == {"experiment": "e", "entry": "train", "jobs": 2, "attempts": 5, **train}
     assert before["total"] == train | {"gpu_hours": 21, "results": 14}
