@@ -12,7 +12,9 @@ from sweepflow.cli import (
     compare,
     controls,
     doctor,
+    exec_,
     gc,
+    gpus,
     import_,
     logs,
     plan,
@@ -34,9 +36,12 @@ for _command in (
     *(run.run, run.adopt, submit.submit, status.status, logs.logs, report.report, compare.compare),
     *(controls.hold, controls.pause, controls.release, controls.bump, controls.retry, controls.cancel),
     *(controls.accept, gc.gc, usage.usage, reproduce.reproduce),
+    *(gpus.gpus, gpus.lend, exec_.shell),
     *(up.up, up.down, up.env, up.worker, doctor.doctor),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
+# What follows the command's name is its own, with or without the `--`.
+app.command("exec", context_settings={"allow_interspersed_args": False})(exec_.exec_)
 app.command(hidden=True)(doctor.compose)
 
 

@@ -48,10 +48,13 @@ def release(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant =
 def cancel(exp: Exp, jobs: Jobs = None, where: Where = None, variant: Variant = None) -> None:
     """Stop jobs, or keep them from starting in this run. Running ones get their grace period."""
     from sweepflow.backends.base import poll_clusters
+    from sweepflow.cli import oneoffs
 
+    if command := oneoffs.named(exp):
+        return oneoffs.cancel(command)
     target = _target(exp, variant)
     _give(_job_action("cancel", target, jobs, where))
-    poll_clusters(target.experiment, at_once=True)
+    return poll_clusters(target.experiment, at_once=True)
 
 
 def retry(

@@ -15,17 +15,40 @@ from sweepflow.util.words import some
 
 if TYPE_CHECKING:
     from sweepflow.cli.target import Target
+    from sweepflow.store.oneoffs import OneOffFiles
 
 
 def logs(
     exp: Exp,
-    job: Annotated[str, Argument(metavar="JOB", help="A job's id, or a glob that fits one.")],
+    job: Annotated[str, Argument(metavar="JOB", help="A job's id, or a glob that fits one.")] = "",
     variant: Variant = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the job has ended.")] = False,
     attempt: Annotated[int | None, Option(min=1, metavar="N", help="Default: the latest.")] = None,
     real: Real = False,
 ) -> None:
-    """Print all that a job has printed."""
+    """Print all that a job has printed, or a detached `exec` with that id."""
+    from sweepflow.cli import oneoffs
+
+    if command := oneoffs.named(exp):
+        return _of_one_off(command, follow=follow)
+    if not job:
+        raise UsageError("say which job", f"`sweepflow status {exp}` lists them")
+    return _of_job(exp, job, variant, attempt, follow=follow, real=real)
+
+
+def _of_one_off(files: "OneOffFiles", *, follow: bool) -> None:
+    if not files.log.exists():
+        raise UsageError(f"{files.id} prints to its terminal", "only `exec --detach` keeps a log")
+    read_to = _copy(files.log, 0)
+    while follow and (record := files.record()) and files.state(record) != "ended":
+        time.sleep(0.3)
+        read_to = _copy(files.log, read_to)
+    _copy(files.log, read_to)
+
+
+def _of_job(
+    exp: str, job: str, variant: str | None, attempt: int | None, *, follow: bool, real: bool
+) -> None:
     from sweepflow.cli.target import Target
     from sweepflow.state.selection import check_choice, matching
 

@@ -36,11 +36,17 @@ def print_json(value: object) -> None:
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()
 ) -> None:
-    """Print the rows in aligned columns. `right` lists the columns that hold numbers."""
+    print("\n".join(table_lines(header, rows, right=right)))
+
+
+def table_lines(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[int] = ()
+) -> list[str]:
+    """Return the rows in aligned columns. `right` lists the columns that hold numbers."""
     lines = [list(header), *([str(cell) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
     layout = "  ".join(f"{{:{'>' if i in right else '<'}{width}}}" for i, width in enumerate(widths))
-    print("\n".join(layout.format(*line).rstrip() for line in lines))
+    return [layout.format(*line).rstrip() for line in lines]
 
 
 def gpu_list(gpus: Iterable[int], share: float = 0.0) -> str:

@@ -33,6 +33,9 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show what each job is doing, and why it waits. Works with Airflow down."""
+    from sweepflow.cli import oneoffs
+    from sweepflow.store.oneoffs import live_one_offs
+
     if watch and as_json:
         raise UsageError("--watch and --json exclude each other", "give one of them")
     if watch:
@@ -41,14 +44,18 @@ def status(
         return keep_showing(lambda: _statuses(exp, variant, real))
     # A large plan is many objects and no garbage, and this process is about to end.
     gc.disable()
-    found = _statuses(exp, variant, real)
+    found, commands = _statuses(exp, variant, real), [] if exp else live_one_offs(Home.current())
+    if as_json and exp:
+        return print_json(_as_data(found[0]))
     if as_json:
-        return print_json(_as_data(found[0]) if exp else _all_as_data(found))
+        return print_json(_all_as_data(found) | {"commands": list(map(oneoffs.as_data, commands))})
     for each in found:
         _print_status(each, every_job=len(found) == 1, name_first=not exp)
         if not exp:
             print()
-    return None if found else print(f"Nothing has run in {Home.current().root} yet.")
+    if commands:
+        return oneoffs.print_one_offs(commands)
+    return None if found else print(f"No experiment has run in {Home.current().root} yet.")
 
 
 def _statuses(exp: str | None, variant: str | None, real: bool) -> "list[Status]":

@@ -1,5 +1,6 @@
 """`usage`: where the GPU-hours went."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -19,7 +20,7 @@ def usage(
 ) -> None:
     """Show GPU-hours by experiment and entry, with failed, repeated and pruned work apart."""
     from sweepflow.cli.target import Target
-    from sweepflow.status.usage import moment_of, remarks_on, usage_of
+    from sweepflow.status.usage import moment_of, one_off_usage, remarks_on, usage_of
     from sweepflow.store.experiment import experiments_in
 
     start = 0.0 if since is None else moment_of(since)
@@ -27,6 +28,8 @@ def usage(
         [Target.named(exp, variant, real=True).experiment] if exp else experiments_in(Home.current())
     )
     found = usage_of(experiments, start)
+    if not exp:
+        found = replace(found, rows=(*found.rows, *one_off_usage(Home.current(), start)))
     for file in found.damaged:
         remark(f"warning: {file} is damaged, and its attempts are left out")
     total = found.total

@@ -13,9 +13,10 @@ from sweepflow.errors import SweepflowError
 from sweepflow.guard.assignment import Assignment
 from sweepflow.guard.frameworks import SHARE_VARIABLE
 from sweepflow.plan import Job
-from sweepflow.resources.inventory import may_have_gpu
+from sweepflow.resources.inventory import Machine, may_have_gpu
 from sweepflow.resources.leases import TOKEN_VARIABLE, Lease
 from sweepflow.resources.nodes import NODE_VARIABLE
+from sweepflow.store.home import Home
 from sweepflow.store.paths import expand
 from sweepflow.store.records import Attempt
 
@@ -59,16 +60,19 @@ def _devices(assignment: Assignment, lease: Lease) -> dict[str, str]:
     """Return the CUDA variables. Under Slurm, keep the allocation's."""
     if assignment.ticket:
         return {"CUDA_VISIBLE_DEVICES": assignment.inherited.get("CUDA_VISIBLE_DEVICES", "")}
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": _visible(assignment, lease)}
+    return cuda_variables(assignment.machine, assignment.store.home, lease, assignment.job.launcher)
 
 
-def _visible(assignment: Assignment, lease: Lease) -> str:
-    if assignment.machine.kind == "real" or not lease.gpus:
-        return ",".join(lease.cuda_names)
-    if may_have_gpu(assignment.store.home):
+def cuda_variables(machine: Machine, home: Home, lease: Lease, launcher: str | None = None) -> dict[str, str]:
+    """Return the variables that confine a process to its lease. A virtual GPU reaches no real one."""
+    if machine.kind == "real" or not lease.gpus:
+        visible = ",".join(lease.cuda_names)
+    elif may_have_gpu(home):
         # DeepSpeed's launcher takes an empty value for none given, and hands its ranks the real devices.
-        return "-1" if assignment.job.launcher == "deepspeed" else ""
-    return ",".join(str(gpu.index if gpu.device is None else gpu.device) for gpu in lease.gpus)
+        visible = "-1" if launcher == "deepspeed" else ""
+    else:
+        visible = ",".join(str(gpu.index if gpu.device is None else gpu.device) for gpu in lease.gpus)
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
 
 
 def rendezvous(job: Job, inherited: Mapping[str, str]) -> dict[str, str]:

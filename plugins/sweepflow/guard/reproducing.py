@@ -27,6 +27,7 @@ from sweepflow.state.selection import check_choice, matching
 from sweepflow.store.experiment import Experiment, active_runs
 from sweepflow.store.home import Home
 from sweepflow.store.leftovers import reproductions_of
+from sweepflow.store.loans import lent_gpus
 from sweepflow.util.codec import encode
 from sweepflow.util.words import count
 
@@ -172,8 +173,10 @@ def _run(assignment: Assignment, say: Callable[[str], None]) -> None:
 
 
 def _unreserved(assignment: Assignment) -> tuple[int, ...]:
-    """Return the GPUs that no run has reserved. The queue takes the first, so these start at the last."""
-    home, reserved = assignment.store.home, set[int]()
+    """Return the GPUs that are neither reserved nor lent. The queue takes the first, so these start at the last."""
+    home = assignment.store.home
+    lent = {each.uuid for each in lent_gpus(home)}
+    reserved = {gpu.index for gpu in assignment.machine.gpus if gpu.uuid in lent}
     for experiment, _ in active_runs(home):
         with suppress(SweepflowError, FileNotFoundError):
             if ref := experiment_ref(home, experiment.name):

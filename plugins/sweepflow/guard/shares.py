@@ -8,6 +8,7 @@ from dataclasses import replace
 from sweepflow.guard import causes
 from sweepflow.guard.causes import Failure
 from sweepflow.guard.monitoring import Sample
+from sweepflow.resources.leases import Lease, Leases
 from sweepflow.util.words import size
 
 # By how much a job may pass its share unremarked, and the part of the card from which it counts as full.
@@ -26,6 +27,15 @@ class ShareWatch:
         self._claimed = claimed
         self._recent: deque[Sample] = deque(maxlen=_SAMPLES_KEPT)
         self._peak = 0
+
+    @classmethod
+    def of(cls, leases: Leases, lease: Lease, token: str) -> "ShareWatch | None":
+        """Return the watch for the attempt with this token, if its lease is a share."""
+
+        def claimed() -> float:
+            return sum(each.share for each in leases.claims_on(lease.gpus[0]) if each.token != token)
+
+        return cls(lease.share, lease.gpus[0].memory, claimed) if lease.share else None
 
     def check(self, sample: Sample) -> Failure | None:
         """Return a failure if the job has outgrown its share, and leaves its neighbours too little."""

@@ -17,18 +17,13 @@ class Watches:
 
     def __init__(self, assignment: Assignment, lease: Lease, token: str) -> None:
         job, gpus = assignment.job, lease.gpus if assignment.machine.kind == "real" else ()
-        leases = Leases(assignment.store.home, assignment.machine)
-
-        def claimed() -> float:
-            return sum(each.share for each in leases.claims_on(lease.gpus[0]) if each.token != token)
-
         self.meter = Meter(gpus, is_shared=bool(lease.share))
         # A cluster enforces what it was asked for.
         is_ours = assignment.rehearsal is None and not assignment.ticket
         self.memory = MemoryWatch(job.memory if is_ours else 0, token)
         self._watchdog = Watchdog(job)
         self._card = min((gpu.memory for gpu in gpus), default=0)
-        self._share = ShareWatch(lease.share, self._card, claimed) if lease.share else None
+        self._share = ShareWatch.of(Leases(assignment.store.home, assignment.machine), lease, token)
 
     def check(self, last_output: float) -> Failure | None:
         """Return why the job must be stopped, if it must."""

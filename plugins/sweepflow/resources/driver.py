@@ -54,6 +54,11 @@ def reset() -> None:
     _reader = _Reader()
 
 
+def close() -> None:
+    """End the probe, which a guard would take for a part of its job. The next `read` starts another."""
+    _reader.close()
+
+
 def timeout_seconds() -> int:
     setting = os.environ.get("SWEEPFLOW_DRIVER_TIMEOUT") or str(_TIMEOUT_SECONDS)
     if not setting.isdecimal() or not 1 <= int(setting) <= _LONGEST_TIMEOUT:
@@ -117,6 +122,12 @@ class _Reader:
         self._thread: threading.Thread | None = None
         self._failure: DriverReading | None = None
         self._failed_at = 0.0
+
+    def close(self) -> None:
+        with self._lock:
+            if self._probe:
+                self._probe.close()
+            self._probe = None
 
     def read(self, uuids: Collection[str]) -> DriverReading:
         with self._lock:

@@ -37,11 +37,16 @@ def shared_folder() -> Path:
     return Path(os.path.realpath(os.environ.get(FOLDER_VARIABLE) or "/tmp/sweepflow-leases"))
 
 
+def make_shared_folder(folder: Path) -> None:
+    """Make the folder if it is missing. Everybody may add files there, and remove only their own."""
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+
+
 def open_shared(path: Path) -> int:
     """Open a file that every user may write, making it and its folder where they are missing."""
-    with suppress(FileExistsError):
-        path.parent.mkdir(parents=True)
-        path.parent.chmod(0o1777)
+    make_shared_folder(path.parent)
     flags = os.O_RDWR | os.O_NOFOLLOW
     try:
         descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
@@ -161,7 +166,7 @@ def watched_note(path: Path) -> bytes | None:
             return None
         descriptor = _seen_leased[path]
         # The lock on a file that is in place may be the caller's own.
-        if not is_at(descriptor, path) and _is_locked(descriptor):
+        if not is_at(descriptor, path) and is_locked(descriptor):
             return read_note(descriptor)
         close(_seen_leased.pop(path))
         return None
@@ -252,7 +257,7 @@ def is_at(descriptor: int, path: Path) -> bool:
         return False
 
 
-def _is_locked(descriptor: int) -> bool:
+def is_locked(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -163,6 +163,12 @@ class Leases:
             parts[gpu.index] = round(max(_total(claims[gpu.index]), self._in_use(gpu, reading)) - own, 6)
         return {index: part for index, part in parts.items() if part > 0}
 
+    def make_folder(self) -> None:
+        if self.is_machine_wide:
+            leasefiles.make_shared_folder(self.folder)
+        else:
+            self.folder.mkdir(parents=True, exist_ok=True)
+
     def check_files(self) -> None:
         """Raise OSError if the lease file of a working GPU cannot be opened."""
         for gpu in self.machine.gpus:

@@ -10,11 +10,13 @@ from sweepflow.catalog.registry import ExperimentRef
 from sweepflow.errors import SweepflowError
 from sweepflow.guard.recovery import NodeMonitor, Recoveries
 from sweepflow.plan import Allocation
+from sweepflow.resources.leases import Leases
 from sweepflow.resources.nodes import NodeRegistry
 from sweepflow.scheduler.optimizer import OrderOptimizer
 from sweepflow.scheduler.policy import OURS, Queue, QueuedJob, decide, simulate, stops
 from sweepflow.scheduler.pruning import TrialWatcher
 from sweepflow.scheduler.queue import as_it_is, now_hours, queue_of
+from sweepflow.scheduler.sharing.turns import Turns
 from sweepflow.state.run import RunContext, RunState
 from sweepflow.store.files import undamaged
 from sweepflow.store.folder import journal_of
@@ -100,15 +102,19 @@ class SchedulerLoop:
         self._changed = threading.Event()
         self._lives: list[LiveRun] = []
         self._grants: Grants | None = None
+        self._turns: Turns | None = None
 
     def serve(self) -> None:
         """Decide the moment that a job ends, without waiting for the database."""
         watcher = DirWatcher()
         while True:
-            if any(live.context.records.has_news() for live in self._lives):
+            turns = self._turns
+            if any(live.context.records.has_news() for live in self._lives) or (turns and turns.has_news()):
                 self._decide_quietly()
             for live in self._lives:
                 watcher.on_append(journal_of(live.context.experiment.path))
+            if turns:
+                watcher.on_replace(turns.file.path)
             watcher.wait(_WATCH_SECONDS if self._lives else _IDLE_WATCH_SECONDS)
 
     def watch_trials(self) -> None:
@@ -173,6 +179,9 @@ class SchedulerLoop:
 
     def _grant(self) -> tuple[list[RunState], Queue | None, Mapping[str, Grant]]:
         if not self._admits or not self._lives:
+            if self._turns:
+                self._turns.leave()
+            self._turns = None
             self._publish(Grants())
             return self._run_states(), None, {}
         with self._grant_store.turn():
@@ -183,7 +192,9 @@ class SchedulerLoop:
             entries = tuple(self._if_startable(entry, by_name[entry.experiment]) for entry in queue.entries)
             before = self._grants.granted if self._grants else {}
             promised = {key: grant.node for key, grant in before.items() if grant.node}
-            queue = as_it_is(replace(queue, entries=entries, promised=promised), self._home, machine)
+            turns = self._turns = self._turns or Turns(Leases(self._home, machine))
+            turns.leases = Leases(self._home, machine)
+            queue = as_it_is(replace(queue, entries=entries, promised=promised), self._home, machine, turns)
             granted, now = {}, now_hours()
             for start in decide(queue, now):
                 name, _, job = start.key.partition("/")
@@ -195,6 +206,7 @@ class SchedulerLoop:
                 folder.ask_to_stop(by_name[name].running[job], stop.why, stop.detail)
             self._starter.note_decision(queue, granted)
             self._publish(Grants(granted, self._grants.staged if self._grants else ()))
+        turns.publish(queue)
         return run_states, queue, granted
 
     def _run_states(self) -> list[RunState]:
@@ -216,7 +228,8 @@ class SchedulerLoop:
 
         queue = replace(queue, entries=tuple(map(without_false_hope, queue.entries)))
         slots = simulate(queue, now, until=now + _LEAD_HOURS).slots
-        coming = [slot.key for slot in slots if slot.key not in queue.running and slot.key not in granted]
+        ours = {entry.key for entry in queue.entries if entry.owner == OURS} - queue.running.keys()
+        coming = [slot.key for slot in slots if slot.key in ours and slot.key not in granted]
         return tuple(sorted(coming[: len(queue.gpus)]))
 
     def _publish(self, grants: Grants) -> None:

@@ -12,6 +12,8 @@ from sweepflow.resources.inventory import Machine
 from sweepflow.resources.leases import Leases
 from sweepflow.resources.nodes import NodeRegistry
 from sweepflow.scheduler.policy import Capacity, Queue, QueuedJob, Running
+from sweepflow.scheduler.sharing.others import on_the_machine
+from sweepflow.scheduler.sharing.turns import Turns
 from sweepflow.state.late import resources_now
 from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
@@ -91,20 +93,19 @@ def _running(job: str, run_state: RunState) -> Running:
     )
 
 
-def as_it_is(queue: Queue, home: Home, machine: Machine) -> Queue:
-    """Return the queue with what only a live one has: GPUs in other hands, and starts that are not exact."""
-    ours = {gpu for running in queue.running.values() for gpu in running.allocation.gpus}
+def as_it_is(queue: Queue, home: Home, machine: Machine, turns: Turns | None = None) -> Queue:
+    """Return the queue with what only a live one has: other people's jobs, and starts that are not exact.
+
+    `turns` is for the one who decides. Anybody else only looks.
+    """
     typical = median([entry.hours for entry in queue.entries if entry.resources.gpus] or [0.0])
+    queue = replace(queue, slack=min(max(typical * _SLACK_SHARE, _SLACK_HOURS[0]), _SLACK_HOURS[1]))
     if machine.kind == "workers":
         queue = _on_those_present(queue, home)
     elif machine.trouble:
         queue = _paused(queue, machine.trouble, least_gpus=1)
-    leases = Leases(home, machine)
-    return replace(
-        queue,
-        taken=leases.unavailable(set(queue.gpus) - ours),
-        claimed=leases.shared_by_others({running.token for running in queue.running.values()}),
-        slack=min(max(typical * _SLACK_SHARE, _SLACK_HOURS[0]), _SLACK_HOURS[1]),
+    return (
+        turns.join(queue, now_hours()) if turns else on_the_machine(queue, Leases(home, machine), now_hours())
     )
 
 

@@ -14,6 +14,7 @@ from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import stamp
 from sweepflow.store.grants import GrantStore
 from sweepflow.store.home import Home
+from sweepflow.store.loans import lent_gpus
 from sweepflow.store.records import DagRunSnapshot, Run
 from sweepflow.util.words import some
 
@@ -58,12 +59,14 @@ class TaskContext:
         return self._resolve(self.cached_plan.plan())
 
     def candidates(self) -> tuple[int, ...]:
-        """Return the GPUs to try with no dispatcher: its own reservation's first, and none of another's."""
+        """Return the GPUs to try with no dispatcher: its reservation's first, and none reserved or lent."""
         assert self.job
         reservations, own = self.head.plan.reservations, self.job.reservation
         kept = {
             gpu for name in reservations if name != own and self._is_open(name) for gpu in reservations[name]
         }
+        lent = {each.uuid for each in lent_gpus(self._home)}
+        kept |= {gpu.index for gpu in self.machine.gpus if gpu.uuid in lent}
         first = reservations.get(own or "", ())
         return tuple(sorted(set(self.machine.indices) - kept, key=lambda gpu: (gpu not in first, gpu)))
 

@@ -19,7 +19,9 @@ from sweepflow.status.searches import SearchStatus, searches_of
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import read_record
 from sweepflow.store.folder import JobFolder
+from sweepflow.store.home import Home
 from sweepflow.store.leftovers import earlier_records
+from sweepflow.store.oneoffs import ONE_OFFS, OneOffFiles, all_one_offs
 from sweepflow.store.record_cache import RecordCache
 from sweepflow.store.records import Attempt, Record
 
@@ -86,6 +88,23 @@ def usage_of(experiments: Iterable[Experiment], since: float = 0.0) -> Usage:
             own, hours = sums[entry], [sums[entry].hours[kind] for kind in KINDS]
             rows.append(UsageRow(experiment.name, entry, len(own.jobs), own.attempts, sum(hours), *hours))
     return Usage(tuple(rows), tuple(damaged))
+
+
+def one_off_usage(home: Home, since: float = 0.0) -> Iterator[UsageRow]:
+    """Yield the GPU-hours of the home's one-off commands, a row for each program."""
+    sums = defaultdict[str, _Sum](_Sum)
+    for each in all_one_offs(home):
+        seconds = OneOffFiles(home, each.id).end(each) - max(each.started, since) if each.started else 0
+        if seconds > 0:
+            state = OneOffFiles(home, each.id).state(each)
+            kind: Kind = (
+                "unfinished" if state == "running" else "results" if each.exit_code == 0 else "failed"
+            )
+            sums[each.program].attempts += 1
+            sums[each.program].hours[kind] += (each.share or len(each.gpus)) * seconds / 3600
+    for program, own in sorted(sums.items()):
+        hours = [own.hours[kind] for kind in KINDS]
+        yield UsageRow(ONE_OFFS, program, own.attempts, own.attempts, sum(hours), *hours)
 
 
 def remarks_on(experiment: Experiment) -> tuple[Sequence[SearchStatus], Sequence[Advice]]:

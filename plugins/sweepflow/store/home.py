@@ -51,6 +51,10 @@ class Home:
         return self.root / "leases"
 
     @property
+    def oneoffs(self) -> Path:
+        return self.root / "oneoffs"
+
+    @property
     def nodes(self) -> Path:
         return self.root / "nodes"
 
