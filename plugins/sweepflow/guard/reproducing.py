@@ -173,7 +173,7 @@ def _run(assignment: Assignment, say: Callable[[str], None]) -> None:
 
 
 def _unreserved(assignment: Assignment) -> tuple[int, ...]:
-    """Return the GPUs that are neither reserved nor lent. The queue takes the first, so these start at the last."""
+    """Return the GPUs that are not reserved or lent, from the last: the queue takes the first."""
     home = assignment.store.home
     lent = {each.uuid for each in lent_gpus(home)}
     reserved = {gpu.index for gpu in assignment.machine.gpus if gpu.uuid in lent}

@@ -41,6 +41,8 @@ _TICK_SECONDS = 0.05
 _WATCH_SECONDS = 0.25
 _ROUND_SECONDS = 1.0
 _OUTLOOK_SECONDS = 5.0
+# Rest this many times as long as a decision took: many commands may be waiting.
+_REST_FACTOR = 20
 # How long before it ends a shell warns, and at most this part of the time.
 _WARNING_SECONDS = 300.0
 _WARNING_PART = 0.25
@@ -143,16 +145,19 @@ class _Guard:
     def _wait(self) -> Lease | int:
         """Return the lease, or the number of the signal that ended the wait."""
         told = -math.inf
+        cost = time.thread_time()
         while not (lease := self._place.try_to_start()):
             began = time.monotonic()
             if began - told >= _OUTLOOK_SECONDS:
                 self._tell_why()
                 told = began
+            rest = min((time.thread_time() - cost) * _REST_FACTOR, _ROUND_SECONDS)
             while time.monotonic() - began < _ROUND_SECONDS:
                 if (found := next_signal(_TICK_SECONDS)) and found.si_signo in PASSED_ON:
                     return found.si_signo
-                if self._place.has_news():
+                if time.monotonic() - began >= rest and self._place.has_news():
                     break
+            cost = time.thread_time()
         if self._record.reason:
             _say(f"starting, after {span(time.time() - self._record.queued)}")
         return lease

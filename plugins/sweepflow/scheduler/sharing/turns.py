@@ -2,6 +2,7 @@
 
 import logging
 import time
+import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -149,11 +150,12 @@ class Turns:
 
 
 def _public(job: QueuedJob, unlisted: Collection[str]) -> QueuedJob:
-    """Return the job as others may see it: without why it is paused, which may name a file."""
+    """Return the job as others may see it: without its values, and why it is paused, which may name a file."""
     is_hidden = any(key in unlisted for key in (*job.waits_on, *job.uses))
     return replace(
         job,
         paused="not ready" if job.paused or is_hidden else None,
+        gang=job.gang and f"{zlib.crc32(job.gang.encode(errors='replace')):08x}",
         waits_on=() if is_hidden else job.waits_on,
     )
 
