@@ -150,7 +150,7 @@ class Turns:
 
 
 def _public(job: QueuedJob, unlisted: Collection[str]) -> QueuedJob:
-    """Return the job as others may see it: without its values, and why it is paused, which may name a file."""
+    """Return the job as others may see it: without its values, and without why it is paused."""
     is_hidden = any(key in unlisted for key in (*job.waits_on, *job.uses))
     return replace(
         job,
