@@ -76,7 +76,7 @@ def test_keys_take_what_people_type(keys: str, field: str, value: object) -> Non
         ("args: {hours: 1,5}", "decimal comma"),
         ("args: {lr:3}", "space after the ':'"),
         ("matrix: {model: a, b}", "several values go in [...]"),
-        ("gpus: 0.5", "whole number"),
+        ("gpus: 1.5", "whole number"),
         ("gpus: -1", "whole number"),
         ("priority: .nan", "must be a number"),
         ("hold: maybe", "true or false"),

@@ -20,7 +20,9 @@ def sample(count: int, axes: str = AXES, seed: int = 0) -> str:
 
 
 def tpe(count: int, axes: str = AXES, more: str = "") -> str:
-    return f"matrix: {{sample: {{count: {count}, method: tpe, axes: {{{axes}}}}}, {more}}}"
+    return (
+        f"goal: {{loss: min}}\nmatrix: {{sample: {{count: {count}, method: tpe, axes: {{{axes}}}}}, {more}}}"
+    )
 
 
 def sample_of(distribution: str) -> Sample:

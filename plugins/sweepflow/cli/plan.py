@@ -12,14 +12,16 @@ from typer import Option
 from sweepflow.cli.options import Args, As, File, Json, Sets, Site, Variant, load_plan, source_of
 from sweepflow.cli.output import gpu_list, print_json, print_table
 from sweepflow.errors import Problem, SpecError
-from sweepflow.plan import Job, Plan, Source
+from sweepflow.plan import Job, Plan, Search, Source
 from sweepflow.store.home import Home
-from sweepflow.util.words import count, some, span
+from sweepflow.util.words import count, size, some, span
 
 if TYPE_CHECKING:
     from sweepflow.spec.jobs.layers import LayerValue, Origin
     from sweepflow.state.staleness import PlannedAction
     from sweepflow.store.experiment import Experiment
+
+_ONLY_WHERE_SET = ("gpu_memory", "cpus", "memory", "preemptible", "uses")
 
 
 def print_explanation(source: Source, wanted: str, as_json: bool) -> None:
@@ -69,6 +71,19 @@ def check(
         raise SpecError(problems)
     for each in plans:
         print(f"{each.name}: ok, {count(len(each.jobs), 'job')}")
+    for note in dict.fromkeys(
+        f"{name} {why}" for each in plans for name, why in _unsubmittable(each).items()
+    ):
+        print(f"note: for `sweepflow run` only, not for `submit`: {note}")
+
+
+def _unsubmittable(compiled: Plan) -> dict[str, str]:
+    """Return, by entry, why `submit` cannot send it."""
+    if not (compiled.searches or any(job.service for job in compiled.jobs)):
+        return {}
+    from sweepflow.state.fit import why_not_submittable
+
+    return {job.name: why for job in compiled.jobs if (why := why_not_submittable(job, compiled))}
 
 
 def plan(
@@ -138,13 +153,14 @@ def _plan_json(compiled: Plan, hours: Mapping[str, float]) -> dict[str, object]:
     jobs = [
         {
             "id": job.id,
-            "gpus": job.gpus,
+            "gpus": job.share or job.gpus,
             "nodes": job.nodes,
             "priority": job.priority,
             "est_hours": hours[job.id],
             "axes": job.axes,
             "command": job.command,
             "deps": _deps(job),
+            **{key: value for key in _ONLY_WHERE_SET if (value := getattr(job, key))},
         }
         for job in compiled.jobs
     ]
@@ -155,21 +171,54 @@ def _plan_json(compiled: Plan, hours: Mapping[str, float]) -> dict[str, object]:
     return {"jobs": jobs, "reservations": reservations}
 
 
+def _gpus(job: Job) -> str:
+    if job.resources.is_shared:
+        return f"{job.share:.2g}" if job.share else size(job.gpu_memory)
+    return f"{job.nodes} × {job.gpus}" if job.nodes > 1 else str(job.gpus)
+
+
+def _waits_for(job: Job) -> list[str]:
+    best = [f"the best of {use.entry}" for use in job.best_of]
+    return [*best, *(f"uses:{each}" for each in job.uses), *_deps(job), *(["a release"] if job.hold else [])]
+
+
+def _may_take_less(compiled: Plan) -> bool:
+    stops = any(search.early_stop or search.budget for search in compiled.searches.values())
+    return stops or any(job.gpu_memory and job.resources.is_shared for job in compiled.jobs)
+
+
+def _described(search: Search, settings: set[str]) -> str:
+    parts = [count(len(settings), "trial")]
+    if search.metric:
+        parts.append(f"{'lowest' if search.direction == 'min' else 'highest'} {search.metric} wins")
+    if search.chosen:
+        parts.append(f"TPE chooses {', '.join(search.chosen)}")
+    if search.early_stop:
+        parts.append(f"poor trials stop before step {search.early_stop.steps:g}")
+    if search.budget:
+        parts.append(f"no new trial beyond {search.budget:g} GPU-hours")
+    return "; ".join(parts)
+
+
 def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
     rows = (
         (
             job.id,
-            f"{job.nodes} × {job.gpus}" if job.nodes > 1 else job.gpus,
+            _gpus(job),
             f"{job.priority:g}",
             span(hours[job.id] * 3600),
-            some(_deps(job) + ["a release"] * job.hold, 2),
+            some(_waits_for(job), 2),
         )
         for job in compiled.jobs
     )
     print_table(("job", "GPUs", "priority", "estimate", "waits for"), rows, right=(1, 2, 3))
-    gpu_hours = sum(job.gpus * job.nodes * hours[job.id] for job in compiled.jobs)
+    gpu_hours = sum((job.share or job.gpus) * job.nodes * hours[job.id] for job in compiled.jobs)
     total = f"{gpu_hours * 60:.2g} GPU-minutes" if 0 < gpu_hours < 1 else f"{gpu_hours:,.1f} GPU-hours"
-    print(f"\n{compiled.name}: {count(len(compiled.jobs), 'job')}, {total}")
+    bound = "at most " if _may_take_less(compiled) else ""
+    print(f"\n{compiled.name}: {count(len(compiled.jobs), 'job')}, {bound}{total}")
+    for name, search in compiled.searches.items():
+        settings = {job.setting for job in compiled.jobs if job.name == name}
+        print(f"search {name}: {_described(search, settings)}")
     for name, gpus in compiled.reservations.items():
         members = sum(job.reservation == name for job in compiled.jobs)
         print(f"reservation {name}: GPU {gpu_list(gpus)}, for {count(members, 'job')}")

@@ -61,15 +61,17 @@ def at_start(
     late: LateValues | None = None,
     port: int = 0,
 ) -> Job:
-    """Return the job with its `command` and `env` rendered from the values that are known only now.
+    """Return the job with its `command`, `env` and `service` rendered from the values known only now.
 
+    `port` is `job.port`. Where `late` lacks the job's values, as in a rehearsal, its placeholders stay.
     Raises `SpecError` where an expression fails on them, as it does on a variable that is not set.
     """
     if job.late is None:
         return job
-    from sweepflow.spec.jobs import deferred
+    from sweepflow.spec.jobs import start
 
-    return deferred.render_deferred(job, env, {"attempt": attempt, "oom_count": oom_count, "resume": resume})
+    now = {"attempt": attempt, "oom_count": oom_count, "resume": resume} | ({"port": port} if port else {})
+    return start.render(job, env, now, late or LateValues())
 
 
 def same_value(typed: str, job: Job, axis: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from sweepflow.errors import UsageError
 from sweepflow.plan import Job, Plan, Source
 from sweepflow.spec.flat import FlatPlan
-from sweepflow.spec.jobs import dependencies
+from sweepflow.spec.jobs import dependencies, searches, services
 from sweepflow.spec.jobs.build import JobBuilder, size_of
 from sweepflow.spec.jobs.dependencies import Linker
 from sweepflow.spec.jobs.draft import Draft
@@ -49,12 +49,16 @@ class Compiler:
         builder = JobBuilder(
             folder, self._name, self._renderer, cluster, reservations.declared, self._problems
         )
-        self._drafts = self._linked_drafts(builder)
+        by_entry = self._linked_drafts(builder)
+        self._drafts = [draft for drafts in by_entry.values() for draft in drafts]
+        of_entries = self._entry_fields(by_entry)
+        services.refuse_on_cluster(by_entry, cluster.plan_fields["backend"], self._problems)
         shapes = [builder.shape(draft) for draft in self._drafts]
         # Nothing that has been worked out so far may differ between two runs of one DAG.
         form_params = tuple(param for param in top.params if param not in top.params.read)
         jobs = dependencies.with_producers(builder.build_all(self._drafts, shapes), self._root)
         self._check_cycles(jobs)
+        jobs = jobs if self._problems.found else services.with_inherited(jobs, self._root)
         report = top.report(jobs)
         return Plan(
             name=self._name,
@@ -71,6 +75,7 @@ class Compiler:
             warnings=self._problems.warnings,
             **settings | cluster.plan_fields,
             **report,
+            **of_entries,
         )
 
     def origins(self, job_id: str) -> list[Origin]:
@@ -79,12 +84,25 @@ class Compiler:
         parts = {"args": self._renderer.args(draft), "config": self._renderer.config(draft)}
         return [origin for part, (low, high) in parts.items() for origin in origins(part, low + high)]
 
-    def _linked_drafts(self, builder: JobBuilder) -> list[Draft]:
+    def _linked_drafts(self, builder: JobBuilder) -> dict[JobEntry, list[Draft]]:
         by_entry = expand_jobs(self._top, self._root, self._problems)
-        linker = Linker(by_entry, self._problems)
+        linker = Linker(by_entry, lambda: self._top.repeats, self._problems)
         self._foresee_limits(by_entry, linker, builder)
         linker.link_all()
-        return [draft for drafts in by_entry.values() for draft in drafts]
+        return by_entry
+
+    def _entry_fields(self, by_entry: dict[JobEntry, list[Draft]]) -> dict[str, Any]:
+        """Return the fields of the plan that hold something for each entry."""
+        most = {
+            entry.name: limit
+            for entry, drafts in by_entry.items()
+            if drafts and (limit := searches.entry_value(drafts, "max_parallel", self._problems))
+        }
+        services.check(by_entry, most, self._problems)
+        return {
+            "entry_max_parallel": most,
+            "searches": searches.searches_of(by_entry, self._top, self._problems),
+        }
 
     def _foresee_limits(
         self, by_entry: dict[JobEntry, list[Draft]], linker: Linker, builder: JobBuilder

@@ -11,8 +11,8 @@ from sweepflow.spec.jobs import dependencies, fingerprints, ids
 from sweepflow.spec.matrix import points
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.problems import Mistake, Problems, closest, suggest
-from sweepflow.spec.parse.values import Map, Place, plain, shown
-from sweepflow.spec.schema import clusters, convert, keys, settings
+from sweepflow.spec.parse.values import Map, Place, is_number, plain, shown
+from sweepflow.spec.schema import clusters, convert, keys, resources, settings
 from sweepflow.spec.shell import script
 from sweepflow.spec.shell.wrapper import CommandWrapper
 
@@ -20,6 +20,17 @@ _VALUES = {
     ("est_hours" if name == "estimate" else name): name for name in keys.JOB_VALUES if name != "reservation"
 }
 _DEFAULTS = {name: keys.JOB_VALUES[name].default for name in _VALUES.values()}
+
+
+def _bytes(value: Any) -> int:
+    """Return a size, which `plan --json` prints as a number of bytes."""
+    return resources.memory(f"{value}B" if is_number(value) and value >= 1e6 else value)
+
+
+_READERS = {name: key.convert for name, key in keys.JOB_VALUES.items()} | {
+    "memory": _bytes,
+    "gpu_memory": _bytes,
+}
 _JOB = (
     "id",
     "name",
@@ -148,10 +159,14 @@ class FlatPlan:
         inputs = get("inputs", lambda value: tuple(paths.files(paths.typed(value))), ())
         axes = get("axes", convert.mapping, {})
         values = _DEFAULTS | {
-            name: get(key, keys.JOB_VALUES[name].convert, _DEFAULTS[name])
-            for key in mapping
-            if (name := _VALUES.get(key))
+            name: get(key, _READERS[name], _DEFAULTS[name]) for key in mapping if (name := _VALUES.get(key))
         }
+        with self._problems.at(mapping.places.get("nodes", mapping.place)):
+            values |= resources.gpu_fields(values["gpus"], values["gpu_memory"], values["nodes"])
+        if mapping.get("uses"):
+            self._problems.error(
+                mapping.places["uses"], "a flat plan has no services", "use a YAML experiment", "uses"
+            )
         own = {key: [get(key, read)] for key, read in clusters.READERS.items() if key in mapping}
         values |= self._cluster.job_fields(values["nodes"], own)
         if self._cluster.uses_srun(values.get("slurm")):

@@ -30,6 +30,9 @@ _FAILURES = (
     AssertionError,
 )
 
+# A key or an index that is written out, or None for one that is computed.
+Step = str | int | None
+
 
 class Names(Protocol):
     """Looks up the names that an expression uses."""
@@ -73,6 +76,11 @@ class Expression:
     def paths(self) -> tuple[tuple[str, ...], ...]:
         """Return all that it could read, in any branch: `vars.a[b]` gives `vars.a` and `b`."""
         return _paths(self.source)
+
+    @property
+    def chains(self) -> tuple[tuple[Step, ...], ...]:
+        """Return each name with the keys that follow it: `a[0][b].c` gives `(a, 0, None, c)` and `(b,)`."""
+        return _chains(self.source)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -188,3 +196,25 @@ def _path(node: nodes.Node) -> tuple[str, ...]:
     if isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const) and (parent := _path(node.node)):
         return (*parent, node.arg.value) if isinstance(node.arg.value, str) else ()
     return ()
+
+
+@functools.lru_cache(maxsize=4096)
+def _chains(source: str) -> tuple[tuple[Step, ...], ...]:
+    if _DOTTED.fullmatch(source):
+        return (tuple(source.split(".")),)
+    return tuple(_chains_in(_parse(source)))
+
+
+def _chains_in(node: nodes.Node) -> Iterator[tuple[Step, ...]]:
+    steps: list[Step] = []
+    while isinstance(node, nodes.Getattr | nodes.Getitem):
+        if isinstance(node, nodes.Getattr):
+            steps.append(node.attr)
+        else:
+            steps.append(node.arg.value if isinstance(node.arg, nodes.Const) else None)
+            yield from _chains_in(node.arg)
+        node = node.node
+    if isinstance(node, nodes.Name):
+        yield node.name, *reversed(steps)
+    for child in node.iter_child_nodes():
+        yield from _chains_in(child)

@@ -6,7 +6,7 @@ from typing import Any
 from sweepflow.spec.expr.expression import Expression
 from sweepflow.spec.expr.sandbox import View, unknown
 from sweepflow.spec.expr.template import Template
-from sweepflow.spec.matrix.points import NO_AXES, Point
+from sweepflow.spec.matrix.points import NO_AXES, Point, with_bound_keys
 from sweepflow.spec.parse import values
 from sweepflow.spec.parse.problems import Mistake, suggest
 from sweepflow.spec.parse.values import Place, shown
@@ -16,6 +16,11 @@ RESERVED = frozenset(("params", "vars", "axes", "index", "job", "needs", "env", 
 AT_FIRST = {"attempt": 1, "oom_count": 0, "resume": ""}
 # Noted among the deferred names where the plan can only guess what an expression will make of a variable.
 GUESSED = "env"
+
+
+def is_decided_later(deferred: str) -> bool:
+    """Return whether a search or a service gives this deferred name its value, which no plan can show."""
+    return deferred.startswith(("axes.", "needs.", "uses.", "job.port"))
 
 
 class Params(View):
@@ -60,6 +65,25 @@ class _PendingEnv(View):
         raise Mistake(f"{shown(key)} is not a variable's name", "use letters, digits and '_'")
 
 
+class _TrialAxes(View):
+    """The axes of a TPE trial. Those that are chosen at its start give an example."""
+
+    label = "axes"
+
+    def __init__(self, point: Point, deferred: list[str]) -> None:
+        self._point = point
+        self._deferred = deferred
+
+    def __getitem__(self, name: str) -> Any:
+        if not self._point.chooses(name):
+            return {**self._point.axes, **self._point.wholes}[name]
+        self._deferred.append(f"axes.{name}")
+        return with_bound_keys(self._point.chosen)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._point.axes, **self._point.wholes, **with_bound_keys(self._point.chosen)})
+
+
 class Scope:
     """Works a `let` out when it is first used, and keeps track of what was read."""
 
@@ -93,7 +117,10 @@ class Scope:
             return self._guess(mark)
         if len(self.deferred) == mark:
             return value
-        if isinstance(value, str) and values.is_damaged(value):
+        # A `let` keeps its example, for the expression that computes with it.
+        if not self._working and any(map(is_decided_later, self.deferred[mark:])):
+            value = values.placeholders(" ".join(expression.source.split()), value)
+        elif isinstance(value, str) and values.is_damaged(value):
             return self._guess(mark)
         # It is asked for once more, when the job is frozen.
         self._known[expression] = value, self.deferred[mark:]
@@ -120,13 +147,21 @@ class Scope:
             return point.axes[name]
         if name in point.wholes:
             return point.wholes[name]
+        if point.chooses(name):
+            return _TrialAxes(point, self.deferred)[name]
         if name in self.lets:
             return self._let(name)
+        return self.other(name)
+
+    def other(self, name: str) -> Any:
+        """Return the value of a name that is not reserved, and is no axis and no `let`."""
         return unknown(f"unknown name '{name}'", lambda: self._fix(name), certain=True)
 
     def reserved(self, name: str) -> Any:
         if name in ("axes", "index"):
             self.varies = True
+            if name == "axes" and self.point.space:
+                return _TrialAxes(self.point, self.deferred)
             return self.point.index if name == "index" else {**self.point.axes, **self.point.wholes}
         if name == "env":
             return _PendingEnv(self.deferred)
@@ -169,7 +204,9 @@ class Scope:
                 return f"write axes['{axis}']"
         if name == "null":
             return "write none"
-        return suggest(name, (*self.point.axes, *self.point.wholes, *self.lets, *sorted(RESERVED)))
+        return suggest(
+            name, (*self.point.axes, *self.point.wholes, *self.point.chosen, *self.lets, *sorted(RESERVED))
+        )
 
     def early(self, key: str, template: Template, in_path: bool = False) -> Any:
         """Render a key that must be settled when the plan is made. A path can wait for a variable."""
@@ -181,7 +218,7 @@ class Scope:
         for name in self.deferred[mark:]:
             if name not in kept:
                 fix = "use it in 'run', 'args', 'env' or a config's 'set' only" + (
-                    ", or use a param" if "env" in name else ""
+                    ", or use a param" if name.startswith("env") else ""
                 )
                 if in_path and name.startswith("env"):
                     fix = "a path can hold env.NAME as it is, or with a default; use a param for the rest"

@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from sweepflow.plan import Gate, Job
+from sweepflow.plan import BestOf, Gate, Job
 from sweepflow.spec.expr import paths
 from sweepflow.spec.expr.template import Template
 from sweepflow.spec.jobs.draft import Draft
+from sweepflow.spec.jobs.reads import PICK_FIELDS
 from sweepflow.spec.jobs.rendering import CommandRenderer
 from sweepflow.spec.matrix import points
 from sweepflow.spec.parse import limits
-from sweepflow.spec.parse.problems import Problems, suggest
+from sweepflow.spec.parse.problems import Mistake, Problems, suggest
 from sweepflow.spec.parse.values import is_unset, plain
-from sweepflow.spec.schema import clusters, convert, keys, tracking
+from sweepflow.spec.schema import clusters, convert, keys, resources, tracking
 
 _SHAPING = tuple(name for name, key in keys.JOB_VALUES.items() if key.shapes)
 _PATH_WEIGHT = 80
@@ -42,7 +43,11 @@ class JobBuilder:
     def shape(self, draft: Draft) -> dict[str, Any]:
         """Return the fields that decide the job's place in the graph and the queue."""
         fields = self._settings(draft, _SHAPING)
-        for key in ("needs", "after", "releases"):
+        try:
+            fields |= resources.gpu_fields(fields["gpus"], fields["gpu_memory"], fields["nodes"])
+        except Mistake as mistake:
+            self._problems.report(mistake.at(draft.entry.places["nodes"], "share"))
+        for key in ("needs", "after", "uses", "releases"):
             fields[key] = tuple(other.id for other in draft.links.get(key, ()))
         fields["gates"] = tuple(map(Gate, self._listed(draft, "wait_for")))
         if (name := fields["reservation"]) is not None:
@@ -82,6 +87,10 @@ class JobBuilder:
             tracking=self._tracking(draft),
             **placed,
             **self._renderer.fields(draft, cwd, inputs, self._cluster.uses_srun(placed.get("slurm"))),
+            setting=draft.trial_name,
+            trial=draft.point.trial,
+            # After the command, whose expressions say how many of the best they read.
+            best_of=_best_of(draft) if entry.reads.best else (),
         )
 
     def _settings(self, draft: Draft, names: tuple[str, ...]) -> dict[str, Any]:
@@ -113,6 +122,20 @@ class JobBuilder:
     def _tracking(self, draft: Draft) -> dict[str, str]:
         chosen = draft.checked("tracking", self._problems)
         return tracking.variables(chosen, self._experiment, draft.entry.name, draft.id) if chosen else {}
+
+
+def _best_of(draft: Draft) -> tuple[BestOf, ...]:
+    reads = draft.entry.reads
+    return tuple(
+        BestOf(
+            entry=name,
+            count=max(read.count, draft.ranks.get(name, 1)),
+            reads_all=not reads.whole.isdisjoint((name, None)),
+            fields=tuple(field for field in PICK_FIELDS if field in read.fields),
+        )
+        for name, read in sorted(reads.best.items())
+        if draft.candidates(name)
+    )
 
 
 def size_of(job: Job) -> int:

@@ -1,30 +1,26 @@
-"""Jobs that use values known only at their start: what is kept until then, and the final rendering.
+"""Jobs that use values known only at their start: what is kept until then.
 
 That is its templates, the results of the expressions that are settled, and just the values that the others
-could read. `render_deferred` finishes the work with no file and no plan.
+could read. `start.render` finishes the work with no file and no plan.
 """
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
-from functools import lru_cache, partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from sweepflow.plan import Job
-from sweepflow.spec.expr import paths, variables
 from sweepflow.spec.expr.expression import Expression
-from sweepflow.spec.expr.sandbox import View, settle, unknown
-from sweepflow.spec.expr.scope import AT_FIRST, RESERVED, Scope
-from sweepflow.spec.expr.template import Dialect, Template, compile_entries, compile_value, plain_text
+from sweepflow.spec.expr.sandbox import settle
+from sweepflow.spec.expr.scope import AT_FIRST, RESERVED, is_decided_later
+from sweepflow.spec.expr.template import Template
 from sweepflow.spec.jobs import fingerprints
 from sweepflow.spec.jobs.draft import Draft
-from sweepflow.spec.matrix.points import Point
-from sweepflow.spec.parse.dump import pack, unpack
-from sweepflow.spec.parse.problems import Abandoned, Mistake, Problems
-from sweepflow.spec.parse.values import Place
-from sweepflow.spec.shell import arguments, config
+from sweepflow.spec.jobs.reads import RANKED
+from sweepflow.spec.parse.dump import pack
+from sweepflow.spec.parse.problems import Abandoned, Mistake
 from sweepflow.spec.shell.script import RunScript
 from sweepflow.spec.shell.wrapper import CommandWrapper
 
@@ -52,16 +48,16 @@ class Settled:
     wrapper: CommandWrapper | None
 
 
-def defer(draft: Draft, script: RunScript, root: str, below: Settled) -> Deferred:
+def defer(draft: Draft, script: RunScript, ready: RunScript | None, root: str, below: Settled) -> Deferred:
     """Return what the job's start needs to render it again."""
     entry = draft.entry
     # An override whose `if` fails is not looked at, so the `if` is settled here if it can be.
     sets = [layer for layer in (entry.config.sets if entry.config else ()) if _may_apply(draft, layer)]
-    settled, unsettled, on_env = {}, [], []
-    for expression in (
-        *script.expressions,
-        *(e for layer in (*entry.args, *entry.env, *sets) for e in layer.expressions),
-    ):
+    own = [*script.expressions, *(e for layer in (*entry.args, *entry.env, *sets) for e in layer.expressions)]
+    # When a service is ready changes no result, so the fingerprint leaves that out.
+    of_ready = ready.expressions if ready else ()
+    settled, unsettled, hidden = {}, [], []
+    for expression in (*own, *of_ready):
         mark = len(draft.deferred)
         try:
             value = draft.value(expression)
@@ -73,8 +69,9 @@ def defer(draft: Draft, script: RunScript, root: str, below: Settled) -> Deferre
             settled[expression.source] = value
         else:
             unsettled.append(expression)
-            if any(name.startswith("env") for name in draft.deferred[mark:]):
-                on_env.append(expression)
+            names = draft.deferred[mark:]
+            if expression not in of_ready and any(n.startswith("env") or is_decided_later(n) for n in names):
+                hidden.append(expression)
     reach = _Reach(draft, unsettled)
     stored: dict[str, Any] = {
         "run": [script.written, script.place],
@@ -91,8 +88,26 @@ def defer(draft: Draft, script: RunScript, root: str, below: Settled) -> Deferre
         stored.update(
             harness=_WRAPPER_FIELDS(below.wrapper), base=pack(below.config), sets=list(map(_template, sets))
         )
+    if ready:
+        stored["ready"] = [ready.written, ready.place]
+    if ("job", "port") in reach.paths:
+        stored["port"] = True
+    if reach.uses_services:
+        stored["uses"] = pack({name: [each.summary for each in jobs] for name, jobs in draft.used.items()})
+    if choices := _choices(draft):
+        stored["choices"] = pack(choices)
     adapts = not _ADAPTING.isdisjoint(reach.paths)
-    return Deferred(json.dumps(stored, separators=(",", ":")), adapts, _definition(draft, on_env, root))
+    return Deferred(json.dumps(stored, separators=(",", ":")), adapts, _definition(draft, hidden, root))
+
+
+def _choices(draft: Draft) -> dict[str, dict[str, list[Any]]]:
+    """Return, by entry and axis, the choices of TPE as they were typed. Records hold only plain values."""
+    drafts = [draft, *(each for name in draft.entry.reads.best for each in draft.candidates(name))]
+    spaces = {each.entry.name: each.point.space for each in drafts if each.point.space}
+    return {
+        entry: {axis: list(space.typed[axis]) for axis, values in space.chosen.items() if values.choices}
+        for entry, space in spaces.items()
+    }
 
 
 def _may_apply(draft: Draft, layer: Template) -> bool:
@@ -101,7 +116,7 @@ def _may_apply(draft: Draft, layer: Template) -> bool:
 
 
 def _definition(draft: Draft, expressions: list[Expression], root: str) -> Any:
-    """Return what the fingerprint covers of expressions that compute with a variable."""
+    """Return what the fingerprint covers of expressions whose results the plan cannot show."""
     # A stand-in hides the branch not taken in `a if env.X else b`, so that expression counts as written.
     involved = [e for e in expressions if not re.fullmatch(r"env\.\w+", e.source)]
     if not involved:
@@ -124,6 +139,7 @@ class _Reach:
         self.paths: set[tuple[str, ...]] = set()
         self.values: dict[tuple[str, ...], Any] = {}
         self.lets: dict[str, Template] = {}
+        self.uses_services = False
         self._draft = draft
         waiting = [path for expression in expressions for path in expression.paths]
         while waiting:
@@ -134,7 +150,14 @@ class _Reach:
 
     def _take(self, path: tuple[str, ...]) -> list[tuple[str, ...]]:
         name, point = path[0], self._draft.point
-        if name in ("env", "attempt") or (name == "job" and path[1:2] and path[1] in AT_FIRST):
+        if name in ("env", "attempt") or (name == "job" and path[1:2] and path[1] in (*AT_FIRST, "port")):
+            return []
+        if (name == "needs" and path[2:3] and path[2] in RANKED) or (
+            name not in RESERVED and point.chooses(name)
+        ):
+            return []
+        if name == "uses" and self._draft.means_services(name):
+            self.uses_services = True
             return []
         if name == "job" and path[1:2] not in [(key,) for key in _OF_JOB]:
             return [("job", key) for key in _OF_JOB]
@@ -152,7 +175,8 @@ class _Reach:
         return [path for expression in let.expressions if not expression.error for path in expression.paths]
 
     def _keep(self, path: tuple[str, ...], mark: int) -> None:
-        value, depth = self._draft.lookup(path[0]), 1
+        point, depth = self._draft.point, 1
+        value = {**point.axes, **point.wholes} if path[0] == "axes" else self._draft.lookup(path[0])
         if len(self._draft.deferred) > mark:
             return
         while depth < len(path) and isinstance(value, Mapping):
@@ -169,72 +193,3 @@ class _Reach:
 @lru_cache(maxsize=64)
 def _template(template: Template) -> list[Any]:
     return [pack(template.written), template.place]
-
-
-def _restored(stored: list[Any], dialect: Dialect = plain_text) -> Template:
-    return compile_value(unpack(stored[0]), Place(*stored[1]), dialect)
-
-
-class _Env(View):
-    label = "env"
-
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
-
-    def __getitem__(self, name: str) -> str:
-        return self._env[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._env)
-
-    def missing(self, key: str) -> Any:
-        fix = f"export {key} before the run, or write env.{key} | default(...)"
-        return unknown(f"the variable {key} is not set", lambda: fix)
-
-
-class _Start(Scope):
-    __slots__ = ("_settled",)
-
-    def __init__(self, stored: dict[str, Any], env: Mapping[str, str], now: Mapping[str, Any]) -> None:
-        names: dict[str, Any] = {}
-        # Short paths first, so that `vars.a` is added to `vars` and not replaced by it.
-        for (*parents, last), value in sorted(stored["values"], key=lambda pair: len(pair[0])):
-            holder = names
-            for parent in parents:
-                holder = holder.setdefault(parent, {})
-            holder[last] = unpack(value)
-        names |= {"job": {**names.get("job", {}), **now}, "attempt": now["attempt"], "env": _Env(env)}
-        lets = {name: _restored(let) for name, let in stored["lets"].items()}
-        axes = {name: value for name, value in names.items() if name not in RESERVED}
-        super().__init__(names, lets, Point(axes, {}, {}))
-        self._settled = unpack(stored["settled"])
-
-    def value(self, expression: Expression) -> Any:
-        return self._settled[expression.source] if expression.source in self._settled else expression(self)
-
-
-def render_deferred(job: Job, env: Mapping[str, str], now: Mapping[str, Any]) -> Job:
-    """Return the job with its `command` and `env` rendered from the values known at its start."""
-    stored = json.loads(job.late or "")
-    written, place = stored["run"][0], Place(*stored["run"][1])
-    problems = Problems(place.file)
-    with problems.at(place):
-        scope = _Start(stored, env, now)
-        script = RunScript(written, place)
-        args = (_restored(layer).render(scope) for layer in stored["args"])
-        merged = arguments.merged_args([unpack(stored.get("args_from")), *map(arguments.args_layer, args)])
-        words = arguments.words(merged, frozenset(stored["style"]))
-        layers = (_restored(layer, paths.dialect).render(scope) for layer in stored["env"])
-        own_env, _ = variables.merged(map(variables.layer, layers))
-        text = script.command(script.values(scope), words)
-        if "harness" in stored:
-            text = CommandWrapper(*stored["harness"]).around(
-                text, partial(config.ConfigWriter().text, _config(stored, scope))
-            )
-        return replace(job, command=text, env=own_env)
-    raise problems.as_error()
-
-
-def _config(stored: dict[str, Any], scope: Scope) -> dict[Any, Any]:
-    templates = (each for layer, at in stored["sets"] for each in compile_entries(unpack(layer), Place(*at)))
-    return config.values(unpack(stored["base"]), config.overrides([each.render(scope) for each in templates]))

@@ -1,8 +1,8 @@
-"""Resolves `needs`, `after`, `releases` and gates to jobs, and refuses cycles."""
+"""Resolves `needs`, `after`, `uses`, `releases` and gates to jobs, and refuses cycles."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from sweepflow.plan import Gate, Job
@@ -11,7 +11,7 @@ from sweepflow.spec.expr.template import Template
 from sweepflow.spec.jobs.draft import Draft
 from sweepflow.spec.jobs.entry import JobEntry
 from sweepflow.spec.matrix import points
-from sweepflow.spec.matrix.points import Group, Point
+from sweepflow.spec.matrix.points import TRIAL, Group, Point
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.problems import Abandoned, Mistake, Problems, suggest
 from sweepflow.spec.parse.values import Place, shown
@@ -23,6 +23,7 @@ _Wait = tuple[str, tuple[str, ...]]
 _VERBS = {
     "needs": "needs",
     "after": "comes after",
+    "uses": "uses",
     "wait_for": "waits for a file of",
     "hold": "is released by",
 }
@@ -51,9 +52,16 @@ class _Target:
 
 
 class Linker:
-    """Finds the jobs that each draft's `needs`, `after` and `releases` name."""
+    """Finds the jobs that each draft's `needs`, `after`, `uses` and `releases` name."""
 
-    def __init__(self, drafts: Mapping[JobEntry, list[Draft]], problems: Problems) -> None:
+    def __init__(
+        self,
+        drafts: Mapping[JobEntry, list[Draft]],
+        repeats: Callable[[], Collection[str]],
+        problems: Problems,
+    ) -> None:
+        # A function, since the params that it reads are then no longer free for a trigger form.
+        self._repeats = cache(repeats)
         self._problems = problems
         self._entries = {entry.name: entry for entry in drafts}
         self._drafts = drafts
@@ -71,10 +79,11 @@ class Linker:
     def link(self, draft: Draft) -> int:
         """Give the job its dependencies, and say how many it has."""
         named: dict[str, list[Draft]] = {}
-        for key in ("needs", "after", "releases"):
+        used: dict[str, list[Draft]] = {}
+        for key, names in (("needs", named), ("after", named), ("uses", used), ("releases", {})):
             found: list[Draft] = []
             for template in draft.entry.lists.get(key, ()):
-                work = partial(self._follow, draft, key, template, named if key != "releases" else {})
+                work = partial(self._follow, draft, key, template, names)
                 if (more := draft.attempt(key, template, self._problems, work)) is None:
                     draft.entry.failed.add("links")
                 found += more or ()
@@ -83,6 +92,10 @@ class Linker:
             if found:
                 draft.links[key] = list(dict.fromkeys(found))
         draft.named = {name: list(dict.fromkeys(jobs)) for name, jobs in named.items()}
+        if used:
+            draft.used = {name: list(dict.fromkeys(jobs)) for name, jobs in used.items()}
+        if draft.entry.reads.best:
+            _follow_candidates(draft)
         return sum(map(len, draft.links.values()))
 
     def _follow(
@@ -94,14 +107,18 @@ class Linker:
         found: list[Draft] = []
         for item in convert.flat(draft.early(key, template)):
             for target in convert.named(key, _Target.of, item):
-                jobs = self._find(draft.point, key, target)
+                takes_best = key in ("needs", "after") and target.job in draft.entry.reads.best
+                jobs = self._find(draft.point, key, target, self._repeats() if takes_best else None)
+                if jobs:
+                    _check_kind(key, jobs[0].entry)
                 named.setdefault(target.job, []).extend(jobs)
                 if jobs and jobs[0].entry.name != target.job:
                     named.setdefault(jobs[0].entry.name, []).extend(jobs)
                 found += jobs
         return found
 
-    def _find(self, point: Point, key: str, target: _Target) -> list[Draft]:
+    def _find(self, point: Point, key: str, target: _Target, repeats: Collection[str] | None) -> list[Draft]:
+        """Return the jobs that the target names. `repeats` is given where the best of them is taken."""
         entry = self._entries.get(target.job)
         if entry is None:
             return self._by_its_id(key, target)
@@ -116,9 +133,9 @@ class Linker:
             _check_axes(target, [*where, *(target.join or ())], groups)
         positions: list[int] = []
         for group in groups:
-            positions += group.find(_joined(point, group, target) | where)
+            positions += group.find(_joined(point, group, target, repeats) | where)
         if not positions and not target.optional:
-            asked = {**(_joined(point, groups[0], target) if groups else {}), **where}
+            asked = {**(_joined(point, groups[0], target, repeats) if groups else {}), **where}
             values = ", ".join(f"{axis}: {shown(values[0])}" for axis, values in asked.items())
             message = f"'{key}' matches no job: '{target.job}' has none" + (
                 f" with {values}" if values else ""
@@ -147,16 +164,43 @@ class Linker:
         )
 
 
+def _follow_candidates(draft: Draft) -> None:
+    """Make the jobs whose best it takes `after`, since a pruned or a failed trial must not block it."""
+    needs, best = draft.links.get("needs", []), draft.entry.reads.best
+    draft.links["needs"] = [each for each in needs if each.entry.name not in best]
+    moved = [each for each in needs if each.entry.name in best]
+    draft.links["after"] = list(dict.fromkeys([*moved, *draft.links.get("after", ())]))
+
+
+def _check_kind(key: str, entry: JobEntry) -> None:
+    if key == "uses" and not entry.service and "service" not in entry.failed:
+        fix = f"write needs: {entry.name}, or give it service: {{ready: COMMAND}}"
+        raise Mistake(f"'uses' names '{entry.name}', which is no service", fix).about(entry.name)
+    if key in ("needs", "after") and entry.service:
+        message = f"'{key}' names the service '{entry.name}', which ends only when its users have"
+        raise Mistake(message, f"write uses: {entry.name}, or name its users here").about(entry.name)
+
+
 def _check_axes(target: _Target, names: Iterable[str], groups: list[Group]) -> None:
     for name in names:
+        if any(group.sample.chooses(name) for group in groups):
+            message = f"'{target.job}' chooses '{name}' only when a trial starts, too late to find jobs by it"
+            raise Mistake(message, f"use the axis '{TRIAL}', or needs.{target.job}.best").about(name)
         if not any(group.sample.reader(name) for group in groups):
             fix = suggest(name, points.axis_names(groups))
             raise Mistake(f"'{target.job}' has no axis '{name}'", fix).about(name)
 
 
-def _joined(point: Point, group: Group, target: _Target) -> dict[str, list[Any]]:
+def _joined(
+    point: Point, group: Group, target: _Target, repeats: Collection[str] | None
+) -> dict[str, list[Any]]:
     if target.join is None:
-        return {axis: [value] for axis, value in point.axes.items() if axis in group.sample.axes}
+        shared = {axis: [value] for axis, value in point.axes.items() if axis in group.sample.axes}
+        if repeats is None:
+            return shared
+        # A second search numbers its trials too, and that says nothing about the first one's.
+        apart = {*repeats, TRIAL} if group.sample.space else repeats
+        return {axis: values for axis, values in shared.items() if axis not in apart}
     wanted = {}
     for axis in target.join:
         if (read := point.reader(axis)) is None:
@@ -173,7 +217,7 @@ def with_producers(jobs: Sequence[Job], root: str) -> list[Job]:
         return list(jobs)
     writers: dict[str, list[str]] = {}
     for job in jobs:
-        env = _own_variables(job, root) if job.outputs else {}
+        env = own_variables(job, root) if job.outputs else {}
         for output in job.outputs:
             if output.kind == "path":
                 writers.setdefault(paths.normal(output.value, env["SWEEPFLOW_JOB_DIR"], env), []).append(
@@ -182,7 +226,8 @@ def with_producers(jobs: Sequence[Job], root: str) -> list[Job]:
     return [replace(job, gates=tuple(_gates(job, root, writers))) if job.gates else job for job in jobs]
 
 
-def _own_variables(job: Job, root: str) -> dict[str, str]:
+def own_variables(job: Job, root: str) -> dict[str, str]:
+    """Return the variables that the job sets, each in terms of the inherited ones."""
     env = {"SWEEPFLOW_JOB_ID": job.id, "SWEEPFLOW_JOB_DIR": paths.escaped(f"{root}/{job.id}")}
     for name, value in job.env.items():
         env[name] = paths.resolved(value, env)[:4096]
@@ -190,7 +235,7 @@ def _own_variables(job: Job, root: str) -> dict[str, str]:
 
 
 def _gates(job: Job, root: str, writers: dict[str, list[str]]) -> Iterator[Gate]:
-    env = _own_variables(job, root)
+    env = own_variables(job, root)
     for gate in job.gates:
         found = writers.get(paths.normal(gate.path, paths.resolved(job.cwd, env), env), ())
         yield Gate(gate.path, tuple(writer for writer in dict.fromkeys(found) if writer != job.id))
@@ -220,7 +265,7 @@ def _in_order(jobs: Sequence[Job]) -> bool:
     earlier: set[str] = set()
     for job in jobs:
         producers = [producer for gate in job.gates for producer in gate.producers]
-        if job.releases or not earlier.issuperset((*job.needs, *job.after, *producers)):
+        if job.releases or not earlier.issuperset((*job.needs, *job.after, *job.uses, *producers)):
             return False
         earlier.add(job.id)
     return True
@@ -244,6 +289,7 @@ def _stuck(jobs: Sequence[Job]) -> dict[str, list[_Wait]]:
 def _waits(job: Job, releasers: dict[str, list[str]]) -> list[_Wait]:
     waits: list[_Wait] = [("needs", (other,)) for other in job.needs]
     waits += [("after", (other,)) for other in job.after]
+    waits += [("uses", (other,)) for other in job.uses]
     waits += [("wait_for", gate.producers) for gate in job.gates if gate.producers]
     if job.hold and job.id in releasers:
         waits.append(("hold", tuple(releasers[job.id])))

@@ -14,15 +14,16 @@ from sweepflow.spec.expr.template import (
     compile_value,
     plain_text,
 )
+from sweepflow.spec.jobs.reads import Reads
 from sweepflow.spec.matrix.expand import Matrix
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.problems import Mistake, Problems
-from sweepflow.spec.parse.values import Map, Place, Written, as_text, is_unset
-from sweepflow.spec.schema import clusters, convert, keys
+from sweepflow.spec.parse.values import Map, Place, Written, as_text, is_bool, is_unset, place_of
+from sweepflow.spec.schema import clusters, convert, keys, service
 from sweepflow.spec.shell.config import Config
 from sweepflow.spec.shell.script import RunScript
 
-VALUES = keys.JOB_VALUES | keys.JOB_FORMS
+VALUES = keys.JOB_VALUES | keys.JOB_FORMS | keys.ENTRY_VALUES
 _DEFAULTS = {name: key.default for name, key in VALUES.items()}
 
 
@@ -53,6 +54,16 @@ class JobEntry:
     failed: set[object] = field(default_factory=set)
     # Whether some of its jobs are missing because of a mistake.
     incomplete: bool = False
+    # The keys that it sets itself, and not through `defaults`.
+    own_keys: frozenset[str] = frozenset()
+    # The `service` key without its `ready`, and that command.
+    service: Template | None = None
+    ready: RunScript | None = None
+    reads: Reads = field(default_factory=Reads)
+
+    def has_failed(self, *names: str) -> bool:
+        """Return whether a mistake in one of these single values has been reported."""
+        return any(name in self.failed or id(self.computed.get(name)) in self.failed for name in names)
 
 
 def compile_lets(holder: Map, problems: Problems) -> dict[str, Template]:
@@ -134,6 +145,13 @@ class Entries:
             key: layers for key in clusters.READERS if (layers := self._layers(key, (self._defaults, own)))
         }
         entry.config = self._config((self._defaults, own))
+        entry.own_keys = frozenset(key for key in own if key in written)
+        scripts = [script.template for script in (entry.script, entry.ready) if script]
+        late = (*scripts, *entry.args, *entry.env, *(entry.config.sets if entry.config else ()))
+        own_lets = (expression for let in lets.values() for expression in let.expressions)
+        entry.reads = Reads.of(
+            [*own_lets, *(e for template in late for e in template.expressions)], entry.lets
+        )
         return entry
 
     def _config(self, holders: Iterable[Map]) -> Config | None:
@@ -164,6 +182,9 @@ class Entries:
         elif key == "template":
             entry.template = _compile_wrapper(value, place)
             templates = [entry.template]
+        elif key == "service" and not (is_bool(value) and not value):
+            entry.service, entry.ready = _compile_service(value, place)
+            templates = [entry.service, entry.ready.template]
         elif key in ("cwd", "checkpoint"):
             entry.paths[key] = compile_value(value, place, paths.dialect)
             templates = [entry.paths[key]]
@@ -203,6 +224,19 @@ def _compile_wrapper(value: Any, place: Place) -> Template:
     if text.endswith(".sh") and len(text.split()) == 1:
         return compile_value({"file": text}, place)
     return RunScript(text, place).template
+
+
+def _compile_service(value: Any, place: Place) -> tuple[Template, RunScript]:
+    """Compile `service`. Its `ready` is a script, which is rendered at the job's start like `run`."""
+    if not isinstance(value, dict) or is_unset(ready := value.get("ready")):
+        return compile_value(value, place), RunScript(service.LISTENS, place)
+    at = place_of(value, "ready", place)
+    text = ready if isinstance(ready, Written) else convert.named("ready", convert.text, ready)
+    if not text.strip():
+        raise Mistake("'ready' is empty", "write a command that succeeds once the job serves", at)
+    return compile_value({key: item for key, item in value.items() if key != "ready"}, place), RunScript(
+        text, at
+    )
 
 
 def _output_dialect(text: str, place: Place, key: Any) -> Template:

@@ -46,3 +46,8 @@ def of(
         more,
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def combined(own: str, services: Iterable[str]) -> str:
+    """Return the fingerprint of a job that uses services, given theirs."""
+    return hashlib.sha256(" ".join([own, *sorted(services)]).encode()).hexdigest()[:32]

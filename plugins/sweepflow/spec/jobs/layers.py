@@ -9,7 +9,7 @@ from sweepflow.spec.jobs.draft import Draft
 from sweepflow.spec.parse.document import Sources
 from sweepflow.spec.parse.dump import quoted
 from sweepflow.spec.parse.problems import Mistake
-from sweepflow.spec.parse.values import Map, Place, as_text, is_unset, place_of, shown
+from sweepflow.spec.parse.values import Map, Place, Placeholder, as_text, is_unset, place_of, shown
 from sweepflow.spec.schema import convert
 from sweepflow.spec.shell import arguments, config
 from sweepflow.spec.shell.arguments import dotted, leaves
@@ -82,6 +82,8 @@ def refuse_rivals(rivals: tuple[tuple[str, ...], ...], given: dict[Any, Any], la
 
 
 def _is_given(value: Any) -> bool:
+    if isinstance(value, Placeholder):
+        return False
     return not is_unset(value) and value not in ([], {}) and as_text(value).lower() != "false"
 
 

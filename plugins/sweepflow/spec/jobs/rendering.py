@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from sweepflow.plan import Service
 from sweepflow.spec.expr import paths, variables
 from sweepflow.spec.expr.template import Template
 from sweepflow.spec.jobs import deferred, fingerprints, layers
@@ -13,8 +14,8 @@ from sweepflow.spec.jobs.draft import Draft
 from sweepflow.spec.jobs.layers import Layer
 from sweepflow.spec.parse.document import Sources
 from sweepflow.spec.parse.problems import Mistake, Problems
-from sweepflow.spec.parse.values import Place, Raw, is_unset
-from sweepflow.spec.schema import convert
+from sweepflow.spec.parse.values import Place, Placeholder, Raw, is_unset
+from sweepflow.spec.schema import convert, resources, service
 from sweepflow.spec.shell import arguments, config, launcher, wrapper
 from sweepflow.spec.shell.launcher import Launcher
 from sweepflow.spec.shell.script import RunScript, word
@@ -80,7 +81,15 @@ class CommandRenderer:
         entry, script = draft.entry, draft.entry.script
         style = draft.checked("args_style", self._problems) or frozenset()
         wrapper, portable = self._wrappers.wrapper(draft, cwd, srun)
+        served = self.once(draft, "service", entry.service, _service) if entry.service else None
+        # An expression for all of `service` may have given the command already.
+        ready = entry.ready if served and not served.ready else None
         mark = len(draft.deferred)
+        if ready and served:
+            text = draft.attempt(
+                "ready", ready.template, self._problems, partial(ready.template.render, draft)
+            )
+            served = replace(served, ready=str(text))
         merged = self._merged(draft)
         env, secrets = variables.merged([self.once(draft, "env", layer, _env) for layer in entry.env])
         texts = None
@@ -90,13 +99,13 @@ class CommandRenderer:
             texts = draft.attempt("run", script.template, self._problems, work)
         if not script or not texts or (len(draft.deferred) > mark and entry.failed):
             return {"command": "", "fingerprint": ""}
-        fields: dict[str, Any] = {"command": texts[0], "env": env, "secrets": secrets}
+        fields: dict[str, Any] = {"command": texts[0], "env": env, "secrets": secrets, "service": served}
         definition = None
         if len(draft.deferred) > mark:
             self._refuse_secrets(draft.deferred[mark:], secrets, script)
             args_from = arguments.merged_args(layer.values for layer in merged.args_from)
             stored = deferred.defer(
-                draft, script, self._root, deferred.Settled(args_from, merged.base, wrapper)
+                draft, script, ready, self._root, deferred.Settled(args_from, merged.base, wrapper)
             )
             fields.update(late=stored.text, adapts=stored.adapts)
             definition = stored.definition
@@ -133,7 +142,7 @@ class CommandRenderer:
         if words and script.ends_in_pipe:
             message = "'args' go to the last command of this pipeline"
             self._problems.warn(script.place, message, "if the first should get them, write them in 'run'")
-        if script.is_one_expression and " " in text and not isinstance(values[0], Raw | list):
+        if script.is_one_expression and " " in text and not isinstance(values[0], Raw | list | Placeholder):
             message = "all of 'run' is one expression, so bash takes its text for one word"
             self._problems.warn(script.place, message, "add | raw to run it as a command line")
         whole = wrapper.around(text, partial(self._configs.text, config)) if wrapper else text
@@ -154,6 +163,11 @@ class CommandRenderer:
 def _args(draft: Draft, template: Template) -> list[Layer]:
     label = "args" if template.place.line else "--arg"
     return [Layer(label, arguments.args_layer(template.render(draft)), template.place, template.written)]
+
+
+def _service(draft: Draft, template: Template) -> Service:
+    found: Service = convert.named("service", service.read, draft.early("service", template))
+    return found
 
 
 def _env(draft: Draft, template: Template) -> variables.Layer:
@@ -220,7 +234,8 @@ class WrapperBuilder:
         if srun:
             message = "'srun' and a launcher would each start a process on every GPU"
             raise Mistake(message, "remove 'launcher', or give this job slurm: {srun: false}")
-        gpus, nodes = draft.checked("gpus", self._problems) or 0, draft.checked("nodes", self._problems) or 1
+        gpus = resources.gpu_count(*(draft.checked(key, self._problems) for key in ("gpus", "gpu_memory")))
+        nodes = draft.checked("nodes", self._problems) or 1
         if (case := (chosen, gpus, nodes, cwd)) not in self._launches:
             anywhere = replace(chosen, options=fingerprints.portable(self._root, chosen.options))
             portable = launcher.flags(anywhere, gpus, nodes) + f" on {gpus}" * (chosen.name == "deepspeed")

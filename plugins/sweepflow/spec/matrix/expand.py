@@ -38,7 +38,7 @@ def options(name: str, value: Any) -> list[Option]:
     if name == "zip":
         return _zipped(value)
     if sampling.is_sample(name, value):
-        return convert.named(name, _sampled, value)
+        return list(convert.named(name, _sampled, value))
     values = value if isinstance(value, list) else [] if value is NOTHING else [value]
     limits.JOBS.check(sum(map(_width, values)), "the plan would have at least")
     _refuse_repeats(name, values)

@@ -39,6 +39,15 @@ class Point:
     def trial(self) -> int | None:
         return self.axes[TRIAL] if self.space else None
 
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """An example of a value for each axis that TPE chooses."""
+        return {axis: values[0] for axis, values in self.space.typed.items()} if self.space else {}
+
+    def chooses(self, name: str) -> bool:
+        """Return whether the name stands for a value that TPE chooses."""
+        return bool(self.space) and name not in self.index and name in with_bound_keys(self.chosen)
+
     def reader(self, name: str) -> Callable[["Point"], Any] | None:
         """Return a function that gets `lr`, `opt` or `opt.lr` from points with this one's axes."""
         if name in self.axes:
@@ -55,6 +64,17 @@ class Point:
 
 
 NO_AXES = Point({}, {}, {})
+
+
+def with_bound_keys(axes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the axes, and the keys of those that are mappings, which go by their own names too."""
+    inner = {
+        as_text(key): item
+        for value in axes.values()
+        if isinstance(value, dict)
+        for key, item in value.items()
+    }
+    return inner | dict(axes)
 
 
 def identity(value: Any) -> str:

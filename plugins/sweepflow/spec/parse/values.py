@@ -248,3 +248,21 @@ def substitute(text: str, escape: Callable[[str], str], variable: Callable[[str,
     if after := text[start:].replace("\0", ""):
         parts.append(escape(after))
     return "".join(parts)
+
+
+class Placeholder(str):
+    """What a plan shows for a value that a search or a service decides when the job starts."""
+
+    # A value that it could have.
+    example: Any
+
+
+def placeholders(name: str, example: Any) -> Any:
+    """Return `<name>`, in a list or a mapping where the example is one, so that it fits the same places."""
+    if isinstance(example, dict):
+        return {key: placeholders(f"{name}.{as_text(key)}", item) for key, item in example.items()}
+    if isinstance(example, list):
+        return [placeholders(name, example[0] if example else "")]
+    made = Placeholder(f"<{name}>")
+    made.example = example
+    return made

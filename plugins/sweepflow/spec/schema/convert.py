@@ -64,10 +64,17 @@ def positive_count(value: Any) -> int:
     return found
 
 
+def ratio(value: Any) -> float:
+    """Return a number, which may also be written as 25% or 1/4."""
+    if not isinstance(value, str):
+        return number(value)
+    if parts := re.fullmatch(r"\s*(\d{1,6}) ?/ ?([1-9]\d{0,5})\s*", value, re.ASCII):
+        return int(parts[1]) / int(parts[2])
+    return number(value[:-1]) / 100 if value.endswith("%") else number(value)
+
+
 def fraction(value: Any) -> float:
-    percent = isinstance(value, str) and value.endswith("%")
-    found = number(value[:-1]) / 100 if percent else number(value)
-    if not 0 <= found <= 1:
+    if not 0 <= (found := ratio(value)) <= 1:
         raise Mistake(f"must lie between 0 and 1, not at {shown(value)}", "write 0.5 for half of the job")
     return found
 

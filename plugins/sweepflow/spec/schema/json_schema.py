@@ -7,7 +7,17 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from sweepflow.spec.schema import beaker, clusters, convert, keys, settings, slurm, tracking
+from sweepflow.spec.schema import (
+    beaker,
+    clusters,
+    convert,
+    keys,
+    resources,
+    search,
+    settings,
+    slurm,
+    tracking,
+)
 from sweepflow.spec.shell import arguments, launcher
 
 Schema = dict[str, Any]
@@ -24,7 +34,7 @@ def text() -> str:
     definitions = {
         "expression": {"type": "string", "pattern": r"\$\{\{"},
         "top": _section(keys.TOP, keys.TOP_VALUES, _top_forms()),
-        "job": _section(keys.JOB, keys.JOB_VALUES | keys.JOB_FORMS, _job_forms()),
+        "job": _section(keys.JOB, keys.JOB_VALUES | keys.JOB_FORMS | keys.ENTRY_VALUES, _job_forms()),
         "slurm": _slurm(),
         "beaker": _fields({name: {} for name in beaker.KEYS}),
     }
@@ -82,6 +92,12 @@ def _kind(read: Callable[[Any], Any]) -> Schema:
         convert.seconds: _any({"const": 0}, _DURATION),
         convert.positive_seconds: _DURATION,
         convert.size: _any({"const": 0}, _NUMERAL),
+        resources.gpus: _any(
+            {"type": "integer", "minimum": 0}, {"type": "number", "minimum": 0, "maximum": 1}, _NUMERAL
+        ),
+        resources.cpus: _any({"type": "number", "minimum": 0}, _NUMERAL),
+        resources.memory: _any({"const": 0}, _NUMERAL),
+        search.budget: _any({"type": "number", "exclusiveMinimum": 0}, _NUMERAL),
         slurm.factor: _any({"type": "number", "exclusiveMinimum": 0}, _NUMERAL),
         slurm.line: _TEXT,
     }
@@ -95,7 +111,7 @@ def _in_any_case(words: Iterable[str]) -> str:
 def _top_forms() -> dict[str, Schema]:
     gpus = _many(_kind(convert.count))
     notice = {"command": _TEXT, "notifier": _TEXT, "with": _MAPPING, "on": _many(_kind(settings.EVENTS))}
-    report = {"repeats": _many(_TEXT), "goals": _named(_open(_kind(settings.GOALS)))}
+    report = {"repeats": _many(_TEXT), "goals": _named(_open(_kind(search.DIRECTIONS)))}
     report["at"] = _open(_kind(settings.REPORT_AT))
     return _shared_forms() | {
         "name": _open(_TEXT),
@@ -120,10 +136,15 @@ def _job_forms() -> dict[str, Schema]:
     output |= {"optional": boolean, "at_least": _kind(convert.count), "if": {}}
     config = {"base": _many(_TEXT, _MAPPING), "set": _many(_MAPPING), "file": _TEXT}
     launch = {"name": _kind(launcher.NAMES), "processes": _kind(convert.positive_count)}
+    rule = {"steps": _kind(convert.number), "min_steps": _kind(convert.number), "by": texts}
+    rule["keep"] = _kind(convert.fraction)
     return _shared_forms() | {
+        "goal": _open(_named(_open(_kind(search.DIRECTIONS)))),
+        "early_stop": _open({"const": False}, _fields(rule)),
+        "service": _open({"type": "boolean"}, _fields({"ready": _TEXT, "timeout": _DURATION})),
         **dict.fromkeys(("run", "cwd", "checkpoint"), _open(_TEXT)),
         **dict.fromkeys(("matrix", "exclude", "include"), _many(_MAPPING)),
-        **dict.fromkeys(("needs", "after", "releases"), _many(_TEXT, _fields(link))),
+        **dict.fromkeys(("needs", "after", "uses", "releases"), _many(_TEXT, _fields(link))),
         **dict.fromkeys(("wait_for", "inputs"), _many(_TEXT, _fields({"path": texts, "if": {}}))),
         "metrics": _many(_TEXT, _fields({"log": texts, "file": _TEXT})),
         "outputs": _many(_TEXT, _fields(output)),

@@ -6,7 +6,7 @@ from typing import Any
 
 from sweepflow.spec.parse.problems import Problems, closest, suggest
 from sweepflow.spec.parse.values import Map, Place, as_text, shown
-from sweepflow.spec.schema import clusters, convert, metrics, tracking
+from sweepflow.spec.schema import clusters, convert, metrics, resources, search, tracking
 from sweepflow.spec.shell import arguments, launcher
 
 
@@ -22,7 +22,11 @@ class Key:
 
 
 JOB_VALUES = {
-    "gpus": Key("How many GPUs, on each node.", convert.count, 0),
+    "gpus": Key("How many GPUs on each node, or a share of one, such as 0.25.", resources.gpus),
+    "gpu_memory": Key("The memory that it needs on each GPU. With one GPU, a share.", resources.memory, 0),
+    "cpus": Key("How many cores, on each node.", resources.cpus, 0),
+    "memory": Key("How much memory on each node, such as 200GB.", resources.memory, 0),
+    "preemptible": Key("Let the queue stop it for a more urgent job.", convert.boolean, False),
     "nodes": Key("How many nodes.", convert.positive_count, 1),
     "priority": Key("Lower numbers start first.", convert.number, 0.0),
     "reservation": Key("The reservation whose GPUs it runs on.", convert.text),
@@ -47,9 +51,17 @@ JOB_FORMS = {
     "launcher": Key("Starts the program once for each GPU.", launcher.read, shapes=False),
     "tracking": Key("Names the run for Weights & Biases or MLflow.", tracking.read, shapes=False),
 }
+# These hold for all the jobs of an entry together.
+ENTRY_VALUES = {
+    "max_parallel": Key("The most jobs of this entry that run at once.", convert.positive_count),
+    "goal": Key("The metric by which its jobs are compared, such as {val_loss: min}.", search.goal),
+    "early_stop": Key("Stop poor trials. `steps` is the step at which a full run ends.", search.early_stop),
+    "budget": Key("GPU-hours beyond which no new trial starts, such as 200h.", search.budget),
+}
 JOB_LISTS = {
     "needs": "Jobs that have to succeed first, joined on shared axes.",
     "after": "Jobs that have to end first, in whatever way.",
+    "uses": "Services that have to be ready while it runs, joined on shared axes.",
     "releases": "Held jobs that its success releases.",
     "wait_for": "Files that have to exist first.",
     "inputs": "Files whose change makes a done job stale.",
@@ -69,7 +81,8 @@ JOB = {
     "matrix": "Axes and their values. There is one job for each point.",
     "config": "A config file that is written for each job.",
     "template": "Shell text before the command, or around it at __COMMAND__.",
-    **{name: key.about for name, key in (JOB_VALUES | JOB_FORMS).items()},
+    "service": "Makes it a server for the jobs that use it: {ready: COMMAND, timeout: 10m}.",
+    **{name: key.about for name, key in (JOB_VALUES | JOB_FORMS | ENTRY_VALUES).items()},
     **JOB_LISTS,
     "slurm": "Its own Slurm settings, over the top level's.",
     "beaker": "Its own Beaker settings, over the top level's.",
@@ -109,6 +122,10 @@ _SYNONYMS = {
     **dict.fromkeys(("depends_on", "deps", "dependencies", "requires"), "needs"),
     **dict.fromkeys(("hours", "est_hours", "time"), "estimate"),
     **dict.fromkeys(("tasks", "steps"), "jobs"),
+    **dict.fromkeys(("mem", "ram"), "memory"),
+    **dict.fromkeys(("early_terminate", "pruner"), "early_stop"),
+    "cores": "cpus",
+    "objective": "goal",
     "environment": "env",
     "parameters": "params",
     "workdir": "cwd",

@@ -9,10 +9,9 @@ from sweepflow.spec.jobs import ids
 from sweepflow.spec.parse.document import absolute
 from sweepflow.spec.parse.problems import Mistake, Problems
 from sweepflow.spec.parse.values import Place, as_text, is_unset, plain, shown
-from sweepflow.spec.schema import convert
+from sweepflow.spec.schema import convert, search
 
 _POOLS = ("gpu", "cpu", "waiting", "staging", "slurm", "default_pool")
-GOALS = convert.choice("min", "max", "minimize", "maximize")
 REPORT_AT = convert.choice("last", "best")
 EVENTS = convert.choice(*get_args(Event))
 
@@ -100,12 +99,7 @@ def report(value: Any) -> dict[str, Any]:
         given["repeats"] = tuple(
             convert.named("repeats", convert.text, a) for a in convert.flat(given["repeats"])
         )
-    goals = convert.named("goals", convert.mapping, given.get("goals", {}))
-    given["goals"] = {
-        str(as_text(metric)): convert.named(as_text(metric), GOALS, goal)[:3]
-        for metric, goal in goals.items()
-        if not is_unset(goal)
-    }
+    given["goals"] = search.goals(convert.named("goals", convert.mapping, given.get("goals", {})))
     return given
 
 

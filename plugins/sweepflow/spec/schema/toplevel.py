@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sweepflow.plan import Job, Notify, Snapshot, Source
+from sweepflow.plan import Job, Notify, Plan, Snapshot, Source
 from sweepflow.spec.expr.scope import Params, Scope
 from sweepflow.spec.jobs import ids
 from sweepflow.spec.jobs.entry import compile_checked, compile_lets
@@ -63,8 +63,22 @@ class TopLevel:
                 found.append(convert.named("notify", settings.notify, item))
         return tuple(found)
 
+    @property
+    def _report(self) -> dict[str, Any]:
+        found: dict[str, Any] = self._converted("report", settings.report, {})
+        return found
+
+    @property
+    def repeats(self) -> tuple[str, ...]:
+        """The axes that only repeat a setting."""
+        return tuple(self._report.get("repeats", Plan.repeats))
+
+    @property
+    def goals(self) -> dict[str, str]:
+        return dict(self._report.get("goals", {}))
+
     def report(self, jobs: list[Job]) -> dict[str, Any]:
-        report: dict[str, Any] = self._converted("report", settings.report, {})
+        report = self._report
         for name in report.get("repeats", ()):
             # A variant may have dropped the axis, so this is no error.
             if jobs and not any(name in job.axes for job in jobs):

@@ -90,6 +90,9 @@ def quote(value: Any, slot: QuoteContext) -> str:
         value = " ".join(map(as_text, value))
     if isinstance(value, Raw):
         return values.substitute(value, str, _variable("${%s}"))
+    if isinstance(value, values.Placeholder) and (slot.quoting == "plain" or slot.requoted):
+        quote(value.example, slot)
+        value = re.sub(r"\W", "_", value, flags=re.ASCII)
     text = as_text(value)
     if slot.quoting == "none":
         raise Mistake(f"an expression cannot stand {slot.refusal[0]}", slot.refusal[1])
