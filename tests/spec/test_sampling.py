@@ -20,9 +20,8 @@ def sample(count: int, axes: str = AXES, seed: int = 0) -> str:
 
 
 def tpe(count: int, axes: str = AXES, more: str = "") -> str:
-    return (
-        f"goal: {{loss: min}}\nmatrix: {{sample: {{count: {count}, method: tpe, axes: {{{axes}}}}}, {more}}}"
-    )
+    sample = f"{{count: {count}, method: tpe, axes: {{{axes}}}}}"
+    return f"matrix: {{sample: {sample}, {more}}}\ngoal: {{loss: min}}"
 
 
 def sample_of(distribution: str) -> Sample:
