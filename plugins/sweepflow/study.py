@@ -20,11 +20,13 @@ from sweepflow.errors import UsageError
 from sweepflow.guard.reproducing import Reproduction, reproduce
 from sweepflow.plan import Plan, Source
 from sweepflow.report.comparison import comparison_of
+from sweepflow.report.data import trial_record
 from sweepflow.report.model import At, Choice, Comparison, Report, Result
 from sweepflow.report.results import gather
 from sweepflow.report.summary import report_of
 from sweepflow.report.tables import TableSettings, table_of
 from sweepflow.resources.inventory import USUAL_COUNT, virtual_machine
+from sweepflow.search.trials import with_values
 from sweepflow.state.accepting import accept_stale
 from sweepflow.state.freeing import Keep, free_checkpoints
 from sweepflow.state.provenance import provenance_of
@@ -46,9 +48,11 @@ class Study:
     Each method reads the job folders afresh, and each list suits `pandas.DataFrame`.
     """
 
+    # With the values that TPE had chosen when it was loaded.
     plan: Plan
     _home: Home
     _ref: ExperimentRef
+    _compiled: Plan
 
     def __repr__(self) -> str:
         return f"<Study {self.plan.name}: {len(self.plan.jobs)} jobs>"
@@ -72,7 +76,7 @@ class Study:
         return [_record(placed[each.job.id]) for each in every]
 
     def curves(self, *, include_stale: bool = False) -> list[dict[str, Any]]:
-        """Return a record for each logged value of the done and the running jobs."""
+        """Return a record for each logged value of the done, the pruned and the running jobs."""
         return [
             {**_identity(each), "metric": name, "step": step, "value": value}
             for results in gather(self._run_state(), include_stale=include_stale).values()
@@ -80,6 +84,16 @@ class Study:
             for name, curve in each.readings.curves.items()
             for step, value in curve.points
         ]
+
+    def trials(self) -> list[dict[str, Any]]:
+        """Return a record for each trial of each search: its entry, axes, state, score and GPU-hours."""
+        records = []
+        for search in self.report().searches:
+            for row in search.rows:
+                known = {"entry": search.entry, **trial_record(row)}
+                axes = {f"axes.{axis}" if axis in known else axis: value for axis, value in row.axes.items()}
+                records.append({"entry": search.entry, **axes, **known})
+        return records
 
     def report(
         self,
@@ -139,7 +153,7 @@ class Study:
 
     def reproduce(self, job: str) -> Reproduction:
         """Run a job again in a scratch folder. Return its old and new metrics, and what differs."""
-        return reproduce(self._home, self.plan, job)
+        return reproduce(self._home, self._compiled, job)
 
     def _reloaded(self) -> "Study":
         """Return the study as its file is now. A notebook may be older than a job that needs a checkpoint."""
@@ -166,7 +180,8 @@ def load(
 
 def _opened(home: Home, source: Source) -> Study:
     compiled = compile_source(home, source)
-    return Study(compiled.plan, home, unregistered(home, compiled))
+    plan = with_values(compiled.plan, Experiment(home, compiled.plan.name))
+    return Study(plan, home, unregistered(home, compiled), compiled.plan)
 
 
 def _source(home: Home, typed: str, variant: str | None) -> Source:

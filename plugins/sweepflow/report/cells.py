@@ -1,7 +1,7 @@
 """The words and numbers of reports and comparisons, the same in every form."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sweepflow.metrics.numbers import number_in
@@ -12,6 +12,7 @@ NOTHING = "–"
 TESTS = {"paired": "paired", "welch": "Welch's", None: NOTHING}
 # A screen shows this many of a table's metrics, unless they were asked for.
 MOST_METRICS = 12
+_URGENCY = ("failed", "stale", "missing", "pruned")
 
 Shown = Report | Comparison
 
@@ -29,6 +30,8 @@ class TextTable:
     bold: frozenset[tuple[int, int]] = frozenset()
     # The best rows, for forms that have no bold.
     best: frozenset[int] = frozenset()
+    # A sentence for each row, in forms that have room for it.
+    remarks: Sequence[str] = ()
 
     @property
     def name_width(self) -> int:
@@ -60,9 +63,8 @@ def name_of(table: Table, row: Row, axes: Iterable[str]) -> str:
     return " · ".join(table.short_labels[a][row.labels[a]] if a in row.labels else NOTHING for a in axes)
 
 
-def words_of(table: Table, row: Row) -> str:
-    """Return a row's short name for a place with no heading, where a bare number needs its axis."""
-    values = {axis: name_of(table, row, [axis]) for axis in varying(table)}
+def named(values: Mapping[str, str]) -> str:
+    """Return the values of axes for a place with no heading, where a bare number needs its axis."""
     return " · ".join(text if number_in(text) is None else f"{axis}={text}" for axis, text in values.items())
 
 
@@ -72,7 +74,8 @@ def leader(report: Report) -> str:
         for row in (row for row in table.rows if row.best and len(table.all_rows) > 1):
             metric = table.deciding or ""
             figure = cell(row, metric, style_of(table, metric))
-            words = f"{words_of(table, row)}: {metric} {figure}"
+            name = named({axis: name_of(table, row, [axis]) for axis in varying(table)})
+            words = f"{name}: {metric} {figure}"
             close = table.lead and table.lead.by.test and not table.lead.by.significant
             return words + (" (stale)" if row.stale else "") + (", too close to call" if close else "")
     return ""
@@ -83,10 +86,16 @@ def style_of(table: Table, metric: str, *others: Table) -> str:
     found = [
         row.metrics[metric] for each in (table, *others) for row in each.all_rows if metric in row.metrics
     ]
-    sizes = [abs(each.mean) for each in found if math.isfinite(each.mean) and each.mean] or [1.0]
+    whole = all(not each.std and (each.not_finite or each.mean.is_integer()) for each in found)
+    return style_for([each.mean for each in found], whole=whole)
+
+
+def style_for(values: Iterable[float], *, whole: bool = False) -> str:
+    """Return the format of a column with these values."""
+    sizes = [abs(each) for each in values if math.isfinite(each) and each] or [1.0]
     if min(sizes) < 1e-4 or max(sizes) >= 1e9:
         return ".3e"
-    if all(not each.std and (each.not_finite or each.mean.is_integer()) for each in found):
+    if whole:
         return ".0f"
     return f".{min(max(3 - math.floor(math.log10(min(sizes))), 0), 4 + (min(sizes) < 0.01) * 2)}f"
 
@@ -131,15 +140,16 @@ def upright(table: Table, metrics: Sequence[str]) -> TextTable:
     """Return the table with a column for each metric."""
     styles = {name: style_of(table, name) for name in metrics}
     header = [printable(name) for name in (*table.axes, "n", *metrics)]
+    listed = [row for row in table.rows if row.n or not table.searched]
     rows = [
         [
             *(printable(row.labels.get(axis, NOTHING)) for axis in table.axes),
             _count(row),
             *(cell(row, name, style) for name, style in styles.items()),
         ]
-        for row in table.rows
+        for row in listed
     ]
-    best = [place for place, row in enumerate(table.rows) if row.best]
+    best = [place for place, row in enumerate(listed) if row.best]
     bold = frozenset((place, column) for place in best for column in range(len(header)))
     marked = frozenset(best if len(table.all_rows) > 1 else ())
     return TextTable(_caption(table), header, rows, len(table.axes), bold, marked)
@@ -201,9 +211,11 @@ def left_out(shown: Shown) -> list[tuple[str, list[str]]]:
     groups: dict[str, list[str]] = {}
     sides = {"": shown.left_out} if isinstance(shown, Report) else shown.left_out
     for experiment, results in sides.items():
-        for result in sorted(results, key=lambda each: ("failed", "stale", "missing").index(each.kind)):
+        for result in sorted(results, key=lambda each: _URGENCY.index(each.kind)):
             why = result.kind + (f" in {experiment}" if experiment else "")
-            groups.setdefault(printable(f"{why} ({result.reason})"), []).append(result.job.id)
+            # Each pruned trial has a reason of its own.
+            why += "" if result.kind == "pruned" else f" ({result.reason})"
+            groups.setdefault(printable(why), []).append(result.job.id)
     for each in shown.unmatched if isinstance(shown, Comparison) else ():
         setting = " ".join([each.entry, *(f"{axis}={label}" for axis, label in each.row.labels.items())])
         why = f"in {each.experiment} with no partner in {each.against}"
@@ -240,8 +252,11 @@ def _method(table: Table) -> Iterator[str]:
 
 
 def _caption(table: Table) -> str:
-    parts = list(_method(table))
+    parts = [*(["full runs only"] if table.searched else []), *_method(table)]
     if len(table.all_rows) > 1 and any(row.best for row in table.rows):
-        rank = "best" if table.rows == table.all_rows else f"top {len(table.rows)} of {len(table.all_rows)}"
+        shown, every = (
+            sum(bool(row.n) or not table.searched for row in rows) for rows in (table.rows, table.all_rows)
+        )
+        rank = "best" if table.rows == table.all_rows else f"top {shown} of {every}"
         parts.append(f"{rank} by {_by(*next(iter(table.goals.items())))}")
     return printable(": ".join(filter(None, [table.name, "; ".join(parts)])))

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sweepflow.metrics import Curve
-from sweepflow.report import series
+from sweepflow.report import series, trial_cells, trial_series
 from sweepflow.report.cells import NOTHING, cell, main_metrics, setting_of, style_of, varying
 from sweepflow.report.labels import elided
-from sweepflow.report.model import Row, Table
+from sweepflow.report.model import Row, SearchReport, Table, TrialGroup
 
 WIDTH, HEIGHT, LEFT, TOP, RIGHT, BOTTOM = 440, 230, 52, 10, 428, 204
 _LETTER_WIDTH, _MOST_TICKS = 6, 6
@@ -52,6 +52,17 @@ class CurveLine:
 
 
 @dataclass(frozen=True, slots=True)
+class TrialLine:
+    """One trial's line in a plot, or that of the best so far."""
+
+    title: str
+    # A trial's state, or `best`.
+    look: str
+    points: str
+    end: _Point
+
+
+@dataclass(frozen=True, slots=True)
 class Dot:
     """One row in a scatter plot."""
 
@@ -75,6 +86,7 @@ class Plot:
     # Each band's colour and outline.
     bands: Sequence[tuple[int, str]] = ()
     dots: Sequence[Dot] = ()
+    trials: Sequence[TrialLine] = ()
 
 
 def heat_maps(table: Table) -> Iterator[HeatMap]:
@@ -93,14 +105,19 @@ def _patches(table: Table, metric: str, at: dict[tuple[str, str], Row]) -> dict[
     if table.goals.get(metric) == "min":
         worst, best = best, worst
     style, decides = style_of(table, metric), metric == table.deciding
-    return {key: Patch("NaN", None) for key in means} | {
-        key: Patch(
-            f"{value:{style}}" + (" (stale)" if at[key].stale else ""),
-            _share(value, worst, best),
-            decides and at[key].best,
-        )
-        for key, value in finite.items()
-    }
+    pruned = {key: Patch("pruned", None) for key, row in at.items() if row.pruned}
+    return (
+        pruned
+        | {key: Patch("NaN", None) for key in means}
+        | {
+            key: Patch(
+                f"{value:{style}}" + (" (stale)" if at[key].stale else ""),
+                _share(value, worst, best),
+                decides and at[key].best,
+            )
+            for key, value in finite.items()
+        }
+    )
 
 
 def scatter_plots(table: Table) -> Iterator[Plot]:
@@ -164,6 +181,54 @@ def plots(table: Table) -> Iterator[Plot]:
         ]
         bands = [(colour, _path(points, xs, ys)) for colour, points in enumerate(outlines) if points]
         yield Plot(metric, along, xs.ticks(LEFT, RIGHT), ys.ticks(BOTTOM, TOP), lines, bands)
+
+
+def search_plots(search: SearchReport) -> Iterator[Plot]:
+    """Yield, for each group of trials, their curves with the cuts, and the best score against GPU-hours."""
+    for group in search.groups[: series.MOST_CHARTS]:
+        metric = " for ".join(filter(None, [search.summary.metric, trial_cells.group_name(group)]))
+        yield from _trials_plot(search, group, f"Each trial's {metric}")
+        yield from _best_plot(group, f"Best {metric}")
+
+
+def _trials_plot(search: SearchReport, group: TrialGroup, name: str) -> Iterator[Plot]:
+    points = min(_MOST_POINTS, max(_MOST_POINTS * _MOST_LINES // len(group.rows), 8))
+    if not (curves := trial_series.trial_curves(group, points)):
+        return
+    ys = _Scale(*trial_series.value_range(curves, search.summary.direction))
+    xs = _Scale.of([float(step) for each in curves for step in each.steps[[0, -1]]])
+
+    def line(curve: trial_series.TrialCurve) -> TrialLine:
+        trial = curve.row.trial
+        shown = _finite(zip(curve.steps, curve.values.clip(ys.low, ys.high), strict=True))
+        setting = " ".join(f"{axis}={label}" for axis, label in trial.labels.items())
+        title = f"{setting}: {trial.state} {trial.reason}".strip()
+        return TrialLine(title, curve.look, _path(shown, xs, ys), _placed(shown[-1], xs, ys))
+
+    ticks = xs.ticks(LEFT, RIGHT), ys.ticks(BOTTOM, TOP)
+    yield Plot(name, trial_series.along_of(group), *ticks, trials=list(map(line, curves)))
+
+
+def _best_plot(group: TrialGroup, name: str) -> Iterator[Plot]:
+    if corners := trial_series.best_so_far(group):
+        xs, ys = _Scale(0, group.spent), _Scale.of([score for _, score in corners])
+        dots = [
+            Dot(
+                f"{score:.4g} after {trial_cells.hours(hours)} GPU-hours",
+                *_placed((hours, score), xs, ys),
+                True,
+                False,
+            )
+            for hours, score in group.best_so_far
+        ]
+        line = TrialLine(name, "best", _path(corners, xs, ys), _placed(corners[-1], xs, ys))
+        yield Plot(
+            name, "GPU-hours spent", xs.ticks(LEFT, RIGHT), ys.ticks(BOTTOM, TOP), dots=dots, trials=[line]
+        )
+
+
+def _placed(point: _Point, xs: "_Scale", ys: "_Scale") -> _Point:
+    return round(xs.place(point[0], LEFT, RIGHT), 1), round(ys.place(point[1], BOTTOM, TOP), 1)
 
 
 def _outline(curves: Sequence[Curve]) -> list[_Point]:

@@ -6,7 +6,18 @@ from dataclasses import asdict
 from typing import Any
 
 from sweepflow.report.cells import ids
-from sweepflow.report.model import Comparison, JoinedRow, JoinedTable, Report, Result, Row, Statistic, Table
+from sweepflow.report.model import (
+    Comparison,
+    JoinedRow,
+    JoinedTable,
+    Report,
+    Result,
+    Row,
+    SearchReport,
+    Statistic,
+    Table,
+    TrialRow,
+)
 
 Data = dict[str, Any]
 
@@ -21,6 +32,31 @@ def as_data(shown: Report | Comparison) -> Data:
         "missing": ids(shown.left_out),
         "left_out": _left_out(shown.left_out),
         "notes": list(shown.notes),
+    } | ({"searches": list(map(_search, shown.searches))} if shown.searches else {})
+
+
+def trial_record(row: TrialRow) -> Data:
+    """Return what is known of a trial, beside its axes."""
+    trial = row.trial
+    figures = {key: getattr(trial, key) for key in ("state", "score", "step", "gpu_hours", "reason")}
+    return {"jobs": list(trial.jobs), **figures, "best": row.best, "stale": row.stale}
+
+
+def _search(search: SearchReport) -> Data:
+    summary = search.summary
+    return {
+        "entry": search.entry,
+        "metric": summary.metric or None,
+        "goal": summary.direction if summary.metric else None,
+        "gpu_hours": summary.spent,
+        "saved_gpu_hours": summary.saved,
+        "budget": summary.budget,
+        "trials": [{"axes": dict(row.axes), **trial_record(row)} for row in search.rows],
+        "best_so_far": [
+            {"by": dict(group.by), "gpu_hours": hours, "score": score}
+            for group in search.groups
+            for hours, score in group.best_so_far
+        ],
     }
 
 

@@ -16,9 +16,9 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from sweepflow.metrics import Curve
-from sweepflow.report import cells, series
+from sweepflow.report import cells, series, trial_cells, trial_series
 from sweepflow.report.labels import elided
-from sweepflow.report.model import Report, Row, Table
+from sweepflow.report.model import Report, Row, SearchReport, Table, TrialGroup
 from sweepflow.report.tables import mean_of
 
 _WIDTH, _HEIGHT = 3.3, 2.2
@@ -31,6 +31,11 @@ _DASHES = ("-", "--", "-.", ":")
 _MARKS: dict[str, tuple[Callable[[Row], object], dict[str, Any]]] = {
     "best row": (lambda row: row.best, {"s": 55, "facecolors": "none", "edgecolors": "black"}),
     "stale": (lambda row: row.stale, {"s": 30, "marker": "x", "color": "black"}),
+}
+_TRIAL_LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "pruned": ("pruned", {"color": "0.6", "linewidth": 0.5, "marker": "x", "ms": 3, "mew": 0.6}),
+    "done": ("full run", {"color": _COLOURS[0], "linewidth": 0.7}),
+    "best": ("best", {"color": _COLOURS[1], "linewidth": 1.4}),
 }
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -72,11 +77,11 @@ def write_figures(report: Report, folder: Path) -> list[Path]:
 def figures_of(report: Report) -> Iterator[tuple[str, Figure]]:
     """Yield each figure with a name that is safe and unique as a file's, whatever the metric is called."""
     taken: set[str] = set()
-    for table in report.tables:
-        for words, figure in _figures(table):
-            name = stem = "-".join(
-                re.sub(r"\W+", "_", word, flags=re.ASCII)[:60] for word in (table.name, *words)
-            )
+    entries = [(table.name, _figures(table)) for table in report.tables]
+    entries += [(search.entry, _search_figures(search)) for search in report.searches]
+    for entry, figures in entries:
+        for words, figure in figures:
+            name = stem = "-".join(re.sub(r"\W+", "_", word, flags=re.ASCII)[:60] for word in (entry, *words))
             number = 1
             while name.lower() in taken:
                 number += 1
@@ -98,6 +103,36 @@ def _figures(table: Table) -> Iterator[tuple[tuple[str, ...], Figure]]:
         for axis in cells.varying(table):
             if (points := series.axis_points(table, metric, axis)).rows:
                 yield (metric, "by", axis), _against_axis(table, points, metric, axis)
+
+
+def _search_figures(search: SearchReport) -> Iterator[tuple[tuple[str, ...], Figure]]:
+    metric = search.summary.metric
+    for group in search.groups:
+        curves = [
+            each for each in trial_series.trial_curves(group, _MOST_POINTS) if each.look in _TRIAL_LOOKS
+        ]
+        if curves:
+            yield (metric, "trials", *group.by.values()), _trials(search, group, curves)
+        if corners := trial_series.best_so_far(group):
+            figure, plot = _new("GPU-hours", f"best {metric}")
+            plot.plot(*zip(*corners, strict=True), color=_COLOURS[1], marker="o", ms=3, markevery=2)
+            plot.set_xlim(left=0)
+            plot.set_title(_text(trial_cells.group_name(group)), size=8)
+            yield (metric, "best_so_far", *group.by.values()), figure
+
+
+def _trials(search: SearchReport, group: TrialGroup, curves: list[trial_series.TrialCurve]) -> Figure:
+    figure, plot = _new(trial_series.along_of(group), search.summary.metric)
+    low, high = trial_series.value_range(curves, search.summary.direction)
+    keys = {}
+    for each in curves:
+        label, look = _TRIAL_LOOKS[each.look]
+        [keys[label]] = plot.plot(each.steps, each.values, markevery=[-1], **look)
+    if high > low:
+        plot.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
+    plot.xaxis.set_major_locator(MaxNLocator(6, integer=bool(plot.dataLim.width >= 2), steps=[1, 2, 5, 10]))
+    _legend(figure, list(keys.values()), list(keys), _text(trial_cells.group_name(group)))
+    return figure
 
 
 def _curves(table: Table, rows: Sequence[Row], metric: str, along: str) -> Figure:
@@ -158,7 +193,7 @@ def _heat_map(table: Table, grid: series.Grid, metric: str) -> Figure:
     longest, stale = 1, False
     for y, line in enumerate(rows):
         for x, row in enumerate(line):
-            text = cells.NOTHING
+            text = "pruned" if row and row.pruned else cells.NOTHING
             if row and metric in row.metrics:
                 text = f"{mean_of(row, metric):{style}}".replace("nan", "NaN") + ("†" if row.stale else "")
                 stale = stale or bool(row.stale)

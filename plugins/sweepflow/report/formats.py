@@ -4,13 +4,16 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from sweepflow.metrics.numbers import number_in
+from sweepflow.report import trial_cells
 from sweepflow.report.cells import Shown, TextTable, footnotes, ids, printable, text_tables
 from sweepflow.report.data import comparison_records
-from sweepflow.report.model import Comparison, Report, Statistic
+from sweepflow.report.model import Comparison, Report, Row, Statistic
+from sweepflow.search.summary import TrialSummary
 
+_TRIAL = ("state", "score", "step", "gpu_hours", "reason")
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -41,14 +44,24 @@ def _report_lines(report: Report) -> Iterator[Iterable[object]]:
     axes = list(dict.fromkeys(axis for table in report.tables for axis in table.axes))
     metrics = list(dict.fromkeys(name for table in report.tables for name in table.metrics))
     figures = [f"{name}_{part}" for name in metrics for part in ("mean", "std", "n")]
-    yield ["entry", *axes, "n", *figures, "best", "left_out", *(["stale"] if report.include_stale else [])]
+    trials = {job: row.trial for search in report.searches for row in search.rows for job in row.trial.jobs}
+    more = [*(["stale"] if report.include_stale else []), *(f"trial_{key}" for key in _TRIAL if trials)]
+    yield ["entry", *axes, "n", *figures, "best", "left_out", *more]
     for table in report.tables:
         for row in table.rows:
             labels = (row.labels.get(axis, "") for axis in axes)
             numbers = (each for name in metrics for each in _figures(row.metrics.get(name)))
             out = " ".join(ids(result for result in row.results if result.kind != "done"))
             stale = [" ".join(row.stale)] if report.include_stale else []
-            yield [table.name, *labels, row.n, *numbers, str(row.best).lower(), out, *stale]
+            trial = _trial(row, trials) if trials else []
+            yield [table.name, *labels, row.n, *numbers, str(row.best).lower(), out, *stale, *trial]
+
+
+def _trial(row: Row, trials: Mapping[str, TrialSummary]) -> list[object]:
+    """Return the figures of a row's trial. With `--over`, a row may have several, and so has none."""
+    trial = trials.get(row.results[0].job.id)
+    is_one = all(trials.get(result.job.id) is trial for result in row.results)
+    return [getattr(trial, key) if trial and is_one else None for key in _TRIAL]
 
 
 def _comparison_lines(comparison: Comparison) -> Iterator[Iterable[object]]:
@@ -81,8 +94,14 @@ def _no_formula(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text
 
 
+def _tables(shown: Shown) -> Iterator[TextTable]:
+    yield from text_tables(shown)
+    trials = map(trial_cells.table_of, shown.searches if isinstance(shown, Report) else ())
+    yield from (table for table in trials if table.rows)
+
+
 def as_markdown(shown: Shown) -> str:
-    blocks = [block for table in text_tables(shown) for block in (_markdown(table.caption), _pipes(table))]
+    blocks = [block for table in _tables(shown) for block in (_markdown(table.caption), _pipes(table))]
     notes = "\n".join(f"- {_markdown(line)}" for line in footnotes(shown))
     return "\n\n".join(filter(None, [*blocks, notes])) + "\n"
 
@@ -107,7 +126,7 @@ def _markdown(text: str) -> str:
 
 def as_latex(shown: Shown) -> str:
     """Return tables for `\\input`, which need the booktabs package."""
-    blocks = [_tabular(table) for table in text_tables(shown)]
+    blocks = [_tabular(table) for table in _tables(shown)]
     return "\n".join([*blocks, *(f"% {_latex(line)}" for line in footnotes(shown))]) + "\n"
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from sweepflow.metrics import Readings
+from sweepflow.metrics import Curve, Readings
 from sweepflow.plan import Job
 from sweepflow.report.labels import short_labels
+from sweepflow.search.summary import SearchSummary, TrialSummary
 
 At = Literal["last", "best"]
 
@@ -30,10 +31,10 @@ class Result:
 
     job: Job
     # `done` counts, and `reason` is then a caveat. Any other does not, and `reason` says why.
-    kind: Literal["done", "missing", "failed", "stale"]
+    kind: Literal["done", "missing", "failed", "stale", "pruned"]
     state: str
     reason: str = ""
-    # A running job has curves too.
+    # A running or a pruned job has curves too.
     readings: Readings = field(default_factory=Readings)
     # Whether it counts only because stale results were asked for.
     stale: bool = False
@@ -89,6 +90,11 @@ class Row:
         return len(self.counted)
 
     @property
+    def pruned(self) -> bool:
+        """Whether it was stopped early, with no full run."""
+        return not self.n and any(result.kind == "pruned" for result in self.results)
+
+    @property
     def stale(self) -> list[str]:
         """The ids of the stale jobs that it counts."""
         return [result.job.id for result in self.counted if result.stale]
@@ -121,6 +127,8 @@ class Table:
     # The metric that chose each job's best step, and its goal. None at the last step.
     step_by: tuple[str, str] | None = None
     lead: Lead | None = None
+    # Whether a search lists its trials, so that this table need show only those with a full run.
+    searched: bool = False
 
     @property
     def deciding(self) -> str | None:
@@ -130,6 +138,49 @@ class Table:
     def short_labels(self) -> Mapping[str, Mapping[str, str]]:
         """By axis, each value's form for a legend or a tick."""
         return short_labels(row.labels for row in self.all_rows)
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRow:
+    """One trial of a search."""
+
+    trial: TrialSummary
+    axes: Mapping[str, Any]
+    # Of the search's metric, one for each job that has one.
+    curves: tuple[Curve, ...]
+    best: bool
+    stale: bool
+
+
+@dataclass(frozen=True, slots=True)
+class TrialGroup:
+    """Trials that compete with each other, the best first."""
+
+    # Their values of the axes in `early_stop.by`.
+    by: Mapping[str, str]
+    rows: tuple[TrialRow, ...]
+    # As in `SearchSummary`, of these trials alone.
+    best_so_far: tuple[tuple[float, float], ...]
+    spent: float
+
+    @property
+    def begun(self) -> list[TrialRow]:
+        return [row for row in self.rows if row.trial.state != "waiting" or row.trial.step is not None]
+
+
+@dataclass(frozen=True, slots=True)
+class SearchReport:
+    """One entry's search."""
+
+    entry: str
+    summary: SearchSummary
+    groups: tuple[TrialGroup, ...]
+    # How many trials of each group a table lists.
+    top: int | None = None
+
+    @property
+    def rows(self) -> list[TrialRow]:
+        return [row for group in self.groups for row in group.rows]
 
 
 @dataclass(frozen=True)
@@ -142,6 +193,7 @@ class Report:
     notes: tuple[str, ...] = ()
     at: At = "last"
     include_stale: bool = False
+    searches: tuple[SearchReport, ...] = ()
 
     def _repr_html_(self) -> str:
         """Return what Jupyter shows."""

@@ -38,7 +38,7 @@ def on_unread(run_state: RunState, entries: Mapping[str, Sequence[Result]]) -> I
     inputs = run_state.inputs
     examples: dict[str, Job] = {}
     for job in run_state.context.plan.jobs:
-        if (entry := entry_of(job)) not in read and entry not in examples:
+        if (entry := entry_of(job)) not in read and entry not in examples and not job.service:
             record = inputs.record(job.id)
             examples |= {entry: job} if record.result or record.running else {}
     jobs = list(examples.values())[:_MOST_ENTRIES_TRIED]

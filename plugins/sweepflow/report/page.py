@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from sweepflow.report import cells, charts, series
+from sweepflow.report import cells, charts, series, trial_cells
 from sweepflow.report.cells import Shown
 from sweepflow.report.model import Report
 
@@ -44,5 +44,7 @@ def _template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(cells=cells, charts=charts, series=series, MOST_CELLS=_MOST_CELLS)
+    environment.globals.update(
+        cells=cells, charts=charts, series=series, trial_cells=trial_cells, MOST_CELLS=_MOST_CELLS
+    )
     return environment.get_template(name)

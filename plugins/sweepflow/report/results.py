@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from sweepflow.metrics import Readings, Source, Unreadable, metrics_files, read_metrics
 from sweepflow.plan import Job
 from sweepflow.report.model import Result
+from sweepflow.search.trials import with_values
 from sweepflow.state.graph import upstream
 from sweepflow.state.run import RunState
 from sweepflow.state.staleness import why_changed
@@ -38,25 +38,31 @@ def gather(
 ) -> dict[str, list[Result]]:
     """Return each entry's results. A setting such as `lr` is a metric if it is `asked` for or has a goal.
 
-    One that gives no sign of having metrics, such as a download, brings only its failures.
+    One that gives no sign of having metrics, such as a download, brings only its failures. So does a service.
     """
     entries: dict[str, list[Result]] = {}
     measured = set()
-    named = {*run_state.context.plan.goals, *(re.sub(":(min|max)$", "", term) for term in asked)}
-    for job, status in zip(run_state.context.plan.jobs, job_statuses(run_state), strict=False):
+    plan = with_values(run_state.context.plan, run_state.inputs.experiment)
+    named = {*plan.goals, *(re.sub(":(min|max)$", "", term) for term in asked)}
+    named |= {search.metric for search in plan.searches.values()}
+    for job, status in zip(plan.jobs, job_statuses(run_state), strict=False):
+        if job.service and status.state != "failed":
+            continue
         files, entry = metrics_files(job, Path(status.dir)), entry_of(job)
         # A job that has only lost an output, such as its checkpoint, has the numbers that it always had.
         stale = status.state == "stale" and _has_changed(run_state, job)
-        if stale and not include_stale:
+        if status.state == "pruned":
+            result = Result(job, "pruned", status.state, status.reason, _curves_so_far(files, status))
+        elif stale and not include_stale:
             result = Result(job, "stale", status.state, status.reason)
         elif (result := _result(job, status, files, named)).kind == "done" and stale:
             result = replace(result, reason=status.reason, stale=True)
         elif result.kind == "done" and status.state == "stale" and _lost_its_end(job, status, files):
             result = Result(job, "missing", status.state, f"its last metrics are gone: {status.reason}")
         entries.setdefault(entry, []).append(result)
-        if files or _promises_metrics(job):
+        if (files or _promises_metrics(job)) and not job.service:
             measured.add(entry)
-    measured = measured or {entry for entry, results in entries.items() if results[0].job.axes}
+    measured = measured or {entry for entry, (first, *_) in entries.items() if first.job.axes}
     sources = stale_sources(run_state)
     return {
         entry: _unmixed(results, sources, include_stale) if entry in measured else _failed(results)
@@ -114,14 +120,22 @@ def _wanted(job: Job) -> str:
     return " or ".join(dict.fromkeys(each.file or "log" for each in job.metrics_sources)) or "metrics.json"
 
 
+def _curves_so_far(files: list[Source], status: JobStatus) -> Readings:
+    """Return the curves of a job that has not run in full. With no final values, no mean can take it in."""
+    try:
+        return Readings(curves=read_metrics(files, Path(status.dir), growing=True).curves if files else {})
+    except Unreadable:
+        return Readings()
+
+
 def _result(job: Job, status: JobStatus, files: list[Source], named: set[str]) -> Result:
     state, folder = status.state, Path(status.dir)
     if state == "failed":
         return Result(job, "failed", state, status.reason)
-    if state == "running" and files:
-        with suppress(Unreadable):
-            curves = read_metrics(files, folder, growing=True).curves
-            return Result(job, "missing", state, state, Readings(curves=curves))
+    if state == "running":
+        return Result(job, "missing", state, state, _curves_so_far(files, status))
+    if status.over_budget:
+        return Result(job, "missing", state, "not run, since the budget is spent")
     if state not in ("done", "stale"):
         return Result(job, "missing", state, "not run yet" if state == "waiting" else state)
     if not files:

@@ -58,7 +58,9 @@ class AxisPoints:
 
 def plotted_rows(table: Table) -> list[Row]:
     """Return the rows with curves and the best means, as many as there are colours."""
-    rows = [row for row in table.rows if any(result.readings.curves for result in row.results)]
+    rows = [
+        row for row in table.rows if any(result.readings.curves for result in row.results) and not row.pruned
+    ]
     chosen = {id(row) for row in ranked(rows, table.goals)[:COLOURS]}
     return [row for row in rows if id(row) in chosen]
 

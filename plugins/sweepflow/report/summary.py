@@ -8,6 +8,7 @@ from sweepflow.errors import UsageError
 from sweepflow.report import notes
 from sweepflow.report.model import Choice, Lead, Report, Table
 from sweepflow.report.results import gather
+from sweepflow.report.searches import searches_of
 from sweepflow.report.significance import differences, sample_of
 from sweepflow.report.tables import TableSettings, mean_of, ranked, table_of
 from sweepflow.state.run import RunState
@@ -21,9 +22,17 @@ def report_of(run_state: RunState, choice: Choice = AS_IN_THE_FILE) -> Report:
     entries = gather(run_state, include_stale=choice.include_stale, asked=choice.metrics)
     results = [result for each in entries.values() for result in each]
     settings = TableSettings.of([plan], results, choice)
+    searches = {each.entry: each for each in searches_of(run_state, entries, choice.top)}
     made = (table_of(name, each, settings) for name, each in entries.items())
-    tables = [replace(each, lead=_lead(each)) for each in made if each.metrics or _has_curves(each)]
-    lines = [line for table in tables for line in _notes(table, settings)]
+    tables = [
+        replace(each, lead=_lead(each), searched=each.name in searches)
+        for each in made
+        if each.metrics or _has_curves(each)
+    ]
+    lines = [
+        f"In {entry}, {each.summary.warning}" for entry, each in searches.items() if each.summary.warning
+    ]
+    lines += (line for table in tables for line in _notes(table, settings))
     known = {name for result in results for name in result.readings.final}
     if known and (unknown := [name for name in plan.goals if name not in known]):
         lines.append(f"`report.goals` names {some(unknown)}, which no job has written.")
@@ -31,7 +40,15 @@ def report_of(run_state: RunState, choice: Choice = AS_IN_THE_FILE) -> Report:
     lines += notes.on_unread(run_state, entries)
     left_out = tuple(each for each in results if each.kind != "done")
     shown = tables if choice.top is None else _top(tables, choice.top)
-    return Report(plan.name, tuple(shown), left_out, tuple(lines), settings.at, choice.include_stale)
+    return Report(
+        plan.name,
+        tuple(shown),
+        left_out,
+        tuple(lines),
+        settings.at,
+        choice.include_stale,
+        tuple(searches.values()),
+    )
 
 
 def _notes(table: Table, settings: TableSettings) -> Iterator[str]:

@@ -24,6 +24,8 @@ class TableSettings:
     asked: Mapping[str, str | None]
     shown: tuple[str, ...]
     at: At
+    # By entry: its own `goal`, which comes before those of the file.
+    entry_goals: Mapping[str, Mapping[str, str]]
 
     @classmethod
     def of(cls, plans: Sequence[Plan], results: Iterable[Result], choice: Choice) -> "TableSettings":
@@ -44,6 +46,12 @@ class TableSettings:
             declared,
             *_asked(choice.metrics, known, axes, declared),
             choice.at or plans[0].report_at,
+            {
+                entry: {search.metric: search.direction}
+                for plan in reversed(plans)
+                for entry, search in plan.searches.items()
+                if search.metric
+            },
         )
 
 
@@ -72,6 +80,8 @@ def _asked(
 
 
 def table_of(name: str, results: Sequence[Result], settings: TableSettings) -> Table:
+    if own := settings.entry_goals.get(name):
+        settings = replace(settings, declared={**own, **settings.declared, **own})
     every = dict.fromkeys(axis for result in results for axis in result.job.labels)
     axes = tuple(axis for axis in every if axis not in settings.repeats)
     # A script that writes its settings beside its results has not measured them.

@@ -1,10 +1,11 @@
 """Reports and comparisons as plain text that fits a screen."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import wrap
 
 from rich.cells import cell_len
 
-from sweepflow.report import cells
+from sweepflow.report import cells, trial_cells
 from sweepflow.report.cells import Shown, TextTable
 from sweepflow.report.model import Comparison
 from sweepflow.util.words import some
@@ -26,6 +27,8 @@ def _tables(shown: Shown, width: int) -> Iterator[list[str]]:
             text = cells.joined(shown.experiments[0], each, metrics)
             yield [text.caption, *_blocks(text, width), *_more(each.metrics, metrics)]
         return
+    for text in map(trial_cells.table_of, shown.searches):
+        yield [*wrap(text.caption, width), *(_blocks(text, width) if text.rows else ())]
     for table in (table for table in shown.tables if table.metrics):
         metrics = cells.main_metrics(table, table.metrics)
         text = cells.upright(table, metrics)
