@@ -13,6 +13,12 @@ FLAGS = (
     "--disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
 )
 ORIGIN = "http://127.0.0.1"
+# The elements that reach beyond their section or the screen, or whose text is cut.
+OUT_OF_VIEW = """(selector) => [...document.querySelectorAll(selector)].filter((each) => {
+    const [own, box] = [each, each.closest("section, aside")].map((it) => it.getBoundingClientRect());
+    return own.left < box.left || own.right > Math.min(box.right, innerWidth)
+        || each.scrollWidth > each.clientWidth + 1;
+}).map((each) => each.textContent || each.title)"""
 
 
 @pytest.fixture(scope="module")
@@ -60,10 +66,10 @@ class Server:
 
 
 @contextmanager
-def visit(browser, server, width=1280, query=""):
+def visit(browser, server, width=1280, query="", **options):
     """Fails if a script of the board throws. The page's clock stands still until `later`."""
     faults = []
-    page = browser.new_page(viewport={"width": width, "height": 844})
+    page = browser.new_page(viewport={"width": width, "height": 844}, **options)
     page.set_default_timeout(15_000)
     page.clock.install(time=time.time() - 60)
     page.clock.pause_at(time.time())
@@ -80,6 +86,8 @@ def visit(browser, server, width=1280, query=""):
 def later(page):
     """Let the page's next refresh come now, with all that is loaded only now and then."""
     page.clock.fast_forward("10:00")
+    # A refresh that was under way has set no timer yet.
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def press(page, name):

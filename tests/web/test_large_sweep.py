@@ -15,7 +15,7 @@ from sweepflow.store.records import Attempt, Record
 from tests.report.support import target
 from tests.support.bench import Bench
 from tests.support.lab import Lab
-from tests.web.browsing import keep_screenshot, press, visit
+from tests.web.browsing import OUT_OF_VIEW, keep_screenshot, press, visit
 
 pytestmark = pytest.mark.slow
 MATRIX = {
@@ -30,12 +30,6 @@ MATRIX = {
     "seed": [1, 2],
 }
 ENDED, GPUS = 72, 8
-# The elements that reach beyond their section or the screen, or whose text is cut.
-OUT_OF_VIEW = """(selector) => [...document.querySelectorAll(selector)].filter((each) => {
-    const [own, box] = [each, each.closest("section, aside")].map((it) => it.getBoundingClientRect());
-    return own.left < box.left || own.right > Math.min(box.right, innerWidth)
-        || each.scrollWidth > each.clientWidth + 1;
-}).map((each) => each.textContent || each.title)"""
 OVERPRINTED = """(selector) => {
     const boxes = [...document.querySelectorAll(selector)].map((each) => each.getBoundingClientRect());
     return boxes.some((a, i) => boxes.slice(0, i).some((b) => a.left < b.right && b.left < a.right));

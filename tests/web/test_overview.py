@@ -60,7 +60,7 @@ def test_log_lines_and_buttons_go_only_to_those_with_the_right(bench):
     finish(bench.study, "a", outcome="failed", cause="script error", lines=("KeyError: private",))
     finish(bench.study, "e")
     shown = data(bench)
-    offers = [["retry"], ["retry"], ["release", "cancel"], ["hold", "cancel"], []]
+    offers = [["retry"], ["retry"], ["pause", "release", "cancel"], ["hold", "pause", "bump", "cancel"], []]
     assert [job["can"] for job in shown["jobs"]] == offers
     assert shown["failures"] == [{"reason": "script error", "line": "KeyError: private", "jobs": ["a"]}]
     limited = data(bench, Rights(act=False, read_output=False))

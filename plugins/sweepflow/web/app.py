@@ -23,11 +23,13 @@ from pydantic import BaseModel
 from sweepflow.catalog.registry import ExperimentRef, experiment_refs
 from sweepflow.errors import RecordError, SweepflowError
 from sweepflow.plan import Job
-from sweepflow.report import cells, formats, page
+from sweepflow.report import cells, formats, page, trial_cells
 from sweepflow.report.comparison import comparison_of
 from sweepflow.report.model import At, Choice, Report
 from sweepflow.report.summary import report_of
 from sweepflow.resources.inventory import find_machine
+from sweepflow.resources.leases import Leases
+from sweepflow.scheduler.sharing import lending
 from sweepflow.state.accepting import accept_jobs
 from sweepflow.state.actions import Action, JobAction
 from sweepflow.state.run import (
@@ -123,6 +125,14 @@ class ActionBody(BaseModel):
     jobs: list[str]
 
 
+class LoanBody(BaseModel):
+    gpus: list[int]
+    # As for `sweepflow lend`.
+    until: str = ""
+    to: str = ""
+    now: bool = False
+
+
 def _choice(
     metric: Annotated[list[str] | None, Query()] = None,
     at: At | None = None,
@@ -185,8 +195,9 @@ def board(dag_id: str, user: GetUserDep, real: bool = False) -> Response:
     hidden = {
         each.name for each in experiment_refs(Home.current()) if not access.may(user, access.SEE, each.name)
     }
+    rights = Rights(act, read_output, hidden, lend=act and _may_lend(user))
     with reading(dag_id, real=real) as read:
-        return _json(board_data(read.run_state, read.others(), read.ref, Rights(act, read_output, hidden)))
+        return _json(board_data(read.run_state, read.others(), read.ref, rights))
 
 
 @app.get("/api/dags/{dag_id}/jobs/{job_id}", dependencies=access.TO_READ_OUTPUT)
@@ -200,7 +211,10 @@ def results(dag_id: str, user: GetUserDep, choice: Chosen, against: str | None =
     shown = _shown(dag_id, user, choice, against)
     answer: dict[str, object] = {"html": page.as_fragment(shown), "empty": not shown.tables}
     if isinstance(shown, Report):
-        answer |= {"leader": cells.leader(shown), "at": shown.at}
+        # A search's best is the one that later jobs take, unless the user asks for another measure.
+        searches = () if choice.metrics or choice.at else shown.searches
+        leader = next(filter(None, map(trial_cells.leader, searches)), "") or cells.leader(shown)
+        answer |= {"leader": leader, "at": shown.at}
         if not choice.metrics:
             answer["metrics"] = list(dict.fromkeys(name for table in shown.tables for name in table.metrics))
     return _json(answer)
@@ -236,6 +250,22 @@ def usage(dag_id: str, since: str | None = None) -> Response:
     home = Home.current()
     found = usage_of([Experiment(home, _ref(home, dag_id).name)], moment_of(since) if since else 0.0)
     return _json({"rows": list(map(vars, found.rows)), "total": found.total, "damaged": len(found.damaged)})
+
+
+@app.post("/api/dags/{dag_id}/loans/{change}", dependencies=access.TO_ACT)
+def loan(dag_id: str, change: Literal["lend", "end"], body: LoanBody, user: GetUserDep) -> Response:
+    home = Home.current()
+    _ref(home, dag_id)
+    if not _may_lend(user):
+        raise HTTPException(403, "A loan affects every experiment, and you may not edit them all.")
+    leases, gpus = Leases(home, find_machine()), ",".join(map(str, body.gpus))
+    if change == "end":
+        return _json({"said": [lending.end_lending(leases, gpus)]})
+    return _json({"said": [lending.lend(leases, gpus, body.until, body.to.strip(), now=body.now)]})
+
+
+def _may_lend(user: BaseUser) -> bool:
+    return all(access.may(user, access.ACT, each.name) for each in experiment_refs(Home.current()))
 
 
 @app.post("/api/dags/{dag_id}/actions/accept", dependencies=access.TO_ACT)

@@ -4,24 +4,42 @@ import re
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from sweepflow.catalog.registry import ExperimentRef
 from sweepflow.metrics.files import is_inside
 from sweepflow.plan import Job
 from sweepflow.report.labels import short_labels
+from sweepflow.search.trials import with_values
 from sweepflow.state.accepting import Accepted, is_stale
 from sweepflow.state.actions import ACTIONS, JobAction
 from sweepflow.state.provenance import provenance_of
+from sweepflow.state.room import in_words
 from sweepflow.state.run import RunState
-from sweepflow.status.devices import Device, devices, timeline
+from sweepflow.status.devices import (
+    Device,
+    Occupant,
+    devices,
+    host_use,
+    occupants,
+    others_timeline,
+    others_waiting,
+    timeline,
+)
 from sweepflow.status.jobs import JobStatus, failures_by_cause, status_on
+from sweepflow.status.machine import machine_state
 from sweepflow.status.outlook import QueueForecast, forecast_queue, is_going
 from sweepflow.store.logs import last_lines
 from sweepflow.util.words import count, some
 
 Data = dict[str, Any]
 _LOG_LINES = 60
+_OF_AN_ATTEMPT = (
+    *("number", "outcome", "started", "ended", "gpus", "cause"),
+    *("share", "peak_gpu_memory", "peak_memory", "gpu_percent"),
+)
+_asks = lru_cache(1024)(in_words)
 
 
 @dataclass(frozen=True)
@@ -30,6 +48,7 @@ class Rights:
     read_output: bool
     # Experiments that share the queue, and that this user may not see.
     hidden: Collection[str] = ()
+    lend: bool = False
 
     def tell(self, text: str) -> str:
         for name in self.hidden:
@@ -44,7 +63,19 @@ def board_data(run_state: RunState, others: Sequence[RunState], ref: ExperimentR
     forecast = replace(forecast_queue(going), remote=True) if active else QueueForecast(time.time())
     status = status_on(run_state, ref, forecast if active else None)
     offers = _offers(run_state, status.jobs, active) if rights.act else {}
-    pairs = zip(run_state.context.jobs, status.jobs, strict=True)
+    jobs = with_values(
+        replace(run_state.context.plan, jobs=run_state.context.jobs), run_state.inputs.experiment
+    ).jobs
+    pairs = zip(jobs, status.jobs, strict=True)
+    running = occupants([run_state, *others], forecast)
+    everyone = machine_state(run_state.inputs.experiment.home, run_state.context.machine)
+    bars = [
+        bar._replace(experiment="", job="") if bar.experiment in rights.hidden else bar
+        for each in (going if active else [run_state])
+        for bar in timeline(each, forecast)
+    ]
+    if active and bars:
+        bars += others_timeline(everyone, forecast, min(b.start for b in bars), max(b.end for b in bars))
     return {
         "experiment": status.experiment,
         "description": run_state.context.plan.description,
@@ -57,15 +88,16 @@ def board_data(run_state: RunState, others: Sequence[RunState], ref: ExperimentR
         "notes": status.notes,
         "mayReadOutput": rights.read_output,
         "plan": ref.plan,
-        "shortLabels": _short_labels(run_state.context.jobs),
+        "shortLabels": _short_labels(jobs),
         "jobs": [_job(job, each, offers.get(job.id, []), rights) for job, each in pairs],
         "failures": [_failure(group, rights) for group in failures_by_cause(status.jobs)],
-        "gpus": [_device(each, rights) for each in devices([run_state, *others], going)],
-        "timeline": [
-            bar._replace(experiment="", job="") if bar.experiment in rights.hidden else bar
-            for each in (going if active else [run_state])
-            for bar in timeline(each, forecast)
-        ],
+        "gpus": [_device(each, rights) for each in devices([run_state, *others], going, running, everyone)],
+        "onCpu": [_occupant(each, rights) for each in running.get(None, ())],
+        "hosts": list(map(asdict, host_use([run_state, *others], everyone))),
+        "advice": [each.text for each in status.advice],
+        "timeline": bars,
+        "othersWaiting": list(map(asdict, others_waiting(everyone, forecast))),
+        "mayLend": rights.lend and run_state.context.machine.kind != "workers" and bool(everyone.gpus),
     }
 
 
@@ -84,10 +116,7 @@ def job_data(run_state: RunState, job: Job) -> Data:
         "command": job.command,
         "folder": f"{folder.parent.parent.name}/{folder.parent.name}/{job.id}",
         "log": last_lines(log, _LOG_LINES) if log and readable else [],
-        "attempts": [
-            {key: getattr(attempt, key) for key in ("number", "outcome", "started", "ended", "gpus", "cause")}
-            for attempt in record.attempts
-        ],
+        "attempts": [{key: getattr(attempt, key) for key in _OF_AN_ATTEMPT} for attempt in record.attempts],
     }
 
 
@@ -106,11 +135,17 @@ def _offers(run_state: RunState, statuses: Sequence[JobStatus], active: bool) ->
     over = run_state.inputs.experiment.rehearsal and not active
     offers: dict[str, list[str]] = {}
     for action in ACTIONS:
-        if (action == "retry" and not run_state.inputs.run.id) or (action in ("hold", "release") and over):
+        if (action == "retry" and not run_state.inputs.run.id) or (
+            action in ("hold", "pause", "release") and over
+        ):
             continue
         for job in JobAction.of(action, run_state, run_state.context.jobs).jobs:
-            if action != "hold" or job.id in waiting:
+            if action not in ("hold", "bump") or job.id in waiting:
                 offers.setdefault(job.id, []).append(action)
+    # Retrying pruned jobs has its own button, so that retrying failures never undoes a search's savings.
+    for each in statuses if run_state.inputs.run.id else ():
+        if each.state == "pruned" and each.chosen:
+            offers.setdefault(each.id, []).append("finish")
     for job in run_state.context.plan.jobs:
         if is_stale(job, run_state):
             offers.setdefault(job.id, []).append("accept")
@@ -136,6 +171,7 @@ def _short_labels(jobs: Iterable[Job]) -> Data:
 
 
 def _job(job: Job, status: JobStatus, offers: list[str], rights: Rights) -> Data:
+    rare = {"service": job.service is not None, "uses": job.uses, "preemptible": job.preemptible}
     return {
         "id": job.id,
         "entry": _entry(job),
@@ -145,7 +181,8 @@ def _job(job: Job, status: JobStatus, offers: list[str], rights: Rights) -> Data
         "width": job.gpus,
         "start": status.expected_start,
         "can": offers,
-    }
+        "asks": _asks(job.resources),
+    } | {key: value for key, value in rare.items() if value}
 
 
 def _failure(group: list[JobStatus], rights: Rights) -> Data:
@@ -153,9 +190,13 @@ def _failure(group: list[JobStatus], rights: Rights) -> Data:
     return {"reason": group[0].reason, "line": line, "jobs": [job.id for job in group]}
 
 
+def _occupant(occupant: Occupant, rights: Rights) -> Data:
+    return asdict(
+        replace(occupant, experiment="", job="") if occupant.experiment in rights.hidden else occupant
+    )
+
+
 def _device(device: Device, rights: Rights) -> Data:
-    data = asdict(device) | {"taken": rights.tell(device.taken)}
-    if device.tenant and device.tenant.experiment in rights.hidden:
-        data["tenant"] |= {"experiment": "", "job": ""}
-    data["tenants"] = [data["tenant"]] if device.tenant else []
-    return data
+    tenants = [_occupant(each, rights) for each in device.tenants]
+    told = {"taken": rights.tell(device.taken), "tenants": tenants, "tenant": next(iter(tenants), None)}
+    return asdict(device) | told

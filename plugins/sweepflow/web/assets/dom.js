@@ -20,6 +20,9 @@ export function select(label, handler, options, chosen) {
   return h("select", { "aria-label": label, "data-set": handler }, options.map(option));
 }
 
+/** A message with what it has between backticks set as code. */
+export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, place) => (place % 2 ? h("code", null, part) : part));
+
 /** A field whose handler hears every key. */
 export const searchBox = (label, handler, value) =>
   h("input", { type: "search", value, placeholder: "find: words or axis=value", "aria-label": label, "data-type": handler });

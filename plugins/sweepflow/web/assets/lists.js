@@ -2,7 +2,7 @@
 
 import { does, h, searchBox } from "./dom.js";
 import { matches, nameTag } from "./names.js";
-import { count } from "./words.js";
+import { count, percent, span } from "./words.js";
 
 export const PAGE_ROWS = 200;
 const MOST_NAMED = 3;
@@ -27,16 +27,26 @@ export function queue(board, { find, shown }) {
   const isQueued = (job) => ["waiting", "held"].includes(job.state);
   const [all, found] = [board.jobs.filter(isQueued), board.jobs.filter((job) => matches(job, find))];
   // First what no forecast will start: it waits for a person or for a file.
-  const jobs = found.filter(isQueued).sort((a, b) => (a.start ?? 0) - (b.start ?? 0));
-  const total = all.length ? count(all.length, "job") : "empty";
+  const jobs = found.filter(isQueued);
+  const theirs = board.othersWaiting.map((each) => otherJob(each, board.now));
+  const rows = [...jobs, ...theirs.filter((job) => matches(job, find))].sort((a, b) => (a.start ?? 0) - (b.start ?? 0));
+  const total = [all.length && count(all.length, "job"), theirs.length && count(theirs.length, "other")].filter(Boolean).join(" and ") || "empty";
   return [
     h("div.title", null, h("h2", null, "Queue"), h("span.muted", null, find && all.length ? `${jobs.length} of ${total}` : total),
       h("span.choices", null, searchBox("Find jobs", "find", find))),
     find && (found.length
       ? h("button.link", does("pick", { find }), `Choose ${found.length > 1 ? "all " : ""}${count(found.length, "matching job")}, queued or not`)
-      : h("p.muted", null, "No job matches.")),
-    h("div.scroll.waiting-list", null, jobList(jobs, "queue", shown)),
+      : !rows.length && h("p.muted", null, "No job matches.")),
+    h("div.scroll.waiting-list", null, jobList(rows, "queue", shown)),
   ];
+}
+
+/** A one-off command or a colleague's job, as a row of the queue. One with no forecast goes last. */
+function otherJob({ user, job, gpus, share, start }, now) {
+  const asks = share ? `${percent(share)} of a GPU` : gpus ? count(gpus, "GPU") : "cores or memory";
+  const when = start > now ? `, in about ${span(start - now)}` : "";
+  const labels = new Map();
+  return { id: `${user}: ${job}`, theirs: true, state: "waiting", reason: `needs ${asks}${when}`, start: start ?? Number.MAX_VALUE, labels, short: labels };
 }
 
 /** `shown` has the number of rows that the user has asked for, by the list's name. */
@@ -44,8 +54,8 @@ export function jobList(jobs, list, shown) {
   const most = shown[list] ?? PAGE_ROWS;
   const rest = jobs.length - most;
   return [
-    jobs.slice(0, most).map((job) => h("button.plain.line", does("pick", { id: job.id }),
-      h(`i.dot.${job.state}`, { title: job.state }), nameTag(job), h("span.muted", null, job.reason))),
+    jobs.slice(0, most).map((job) => h(job.theirs ? "div.line" : "button.plain.line", job.theirs ? null : does("pick", { id: job.id }),
+      h(`i.dot.${job.state}`, { title: job.state }), job.theirs ? h("span.job-name.theirs", null, job.id) : nameTag(job), h("span.muted", null, job.reason))),
     rest > 0 && h("button.link.more-rows", does("more", list), `Show ${Math.min(rest, PAGE_ROWS)} more${rest > PAGE_ROWS ? ` of ${rest.toLocaleString("en")}` : ""}`),
   ];
 }

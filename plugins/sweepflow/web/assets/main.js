@@ -2,9 +2,10 @@
 
 import { readAddress, writeAddress } from "./address.js";
 import { does, draw, h } from "./dom.js";
-import { chosenJobs, drawer } from "./drawer.js";
+import { chosenJobs, DECLINES, drawer } from "./drawer.js";
 import { gpus } from "./gpus.js";
 import { ask, followTheme, leaveFor, NoAnswer, Refusal, SignedOut, signInUrl } from "./host.js";
+import { lentInWords, loanInForm } from "./lending.js";
 import { failures, PAGE_ROWS, queue } from "./lists.js";
 import { matrix } from "./matrix.js";
 import { nameJobs } from "./names.js";
@@ -17,6 +18,9 @@ const REFRESH_MS = 2000;
 const RESULTS_MS = 10000;
 // On a large plan, rest this many times as long as an answer took: the same server answers the tasks.
 const REST_FACTOR = 10;
+// A laptop may have slept in the middle of a request.
+const LONGEST_REST_MS = 300000;
+const restAfter = (took) => Math.min(took * REST_FACTOR, LONGEST_REST_MS);
 const OPTIONS = ["metric", "at", "include_stale", "against", "top"];
 const LAYOUT = ["entry", "rows", "columns", "find"];
 
@@ -52,7 +56,7 @@ async function refresh() {
   const look = ++looks;
   let rest = REFRESH_MS;
   try {
-    if (!document.hidden || !board) rest = Math.max(rest, (await load(() => look === looks)) * REST_FACTOR);
+    if (!document.hidden || !board) rest = Math.max(rest, restAfter(await load(() => look === looks)));
   } catch (error) {
     if (look === looks) showTrouble(error);
   }
@@ -115,7 +119,7 @@ function isDue(part) {
 
 function nextLoad(began, ended) {
   const now = performance.now();
-  return { ended, next: now + RESULTS_MS, due: now + (now - began) * REST_FACTOR };
+  return { ended, next: now + RESULTS_MS, due: now + restAfter(now - began) };
 }
 
 async function loadUsage() {
@@ -181,7 +185,7 @@ function render() {
   draw("matrix", matrix(board, view, widthOf("matrix")));
   draw("failures", failures(board));
   draw("queue", queue(board, view));
-  draw("usage", board.rehearsal ? [] : usage(view.usage));
+  draw("usage", board.rehearsal ? [] : usage(view.usage, board.advice));
   draw("drawer", drawer(board, view));
   keepInAddress();
 }
@@ -203,17 +207,23 @@ function toast(text) {
   toastTimer = setTimeout(() => draw("toast"), 8000);
 }
 
-async function send(action, jobs) {
+/** Returns whether it was done. */
+async function post(path, body, words) {
   change({ confirming: null, busy: true });
-  try {
-    toast((await ask(pathOf(`actions/${action}`), { run: board.run, jobs })).said.join(". "));
-  } catch (error) {
+  const done = await ask(pathOf(path), body).then(({ said }) => {
+    toast(words ?? said.join(". "));
+    return true;
+  }, (error) => {
     const unsure = "Airflow did not answer, so this may not have been done. Look again when the board is back.";
     toast(error instanceof NoAnswer ? unsure : `That did not work: ${error.message}`);
-  }
+    return false;
+  });
   view.busy = false;
   await refresh();
+  return done;
 }
+
+const send = (action, jobs) => post(`actions/${action === "finish" ? "retry" : action}`, { run: board.run, jobs });
 
 function turnTo(experiment, real) {
   view = viewOf(experiment, view.experiments, real);
@@ -244,10 +254,16 @@ const handlers = {
   },
   act(action) {
     const jobs = chosenJobs(board, view.choice).filter((job) => job.can.includes(action)).map((job) => job.id);
-    return ["cancel", "accept"].includes(action) ? change({ confirming: { action, jobs } }) : send(action, jobs);
+    return action in DECLINES ? change({ confirming: { action, jobs } }) : send(action, jobs);
   },
   // The second click of a double click on Cancel is no answer to its question.
   confirm: (_, event) => event.detail < 2 && send(view.confirming.action, view.confirming.jobs),
+  lending: () => handlers.pick({ lending: board.now, title: "Lend GPUs" }),
+  async lend() {
+    const loan = loanInForm();
+    if (loan && (await post("loans/lend", loan, lentInWords(loan, board)))) handlers.pick(null);
+  },
+  takeBack: (gpus) => post("loans/end", { gpus }),
   results: () => element("results").scrollIntoView({ behavior: "smooth" }),
   keep: () => change({ confirming: null }),
   leave(url, event) {

@@ -10,6 +10,9 @@ const [USUAL_ROWS, MOST_COLUMNS, MOST_CELLS] = [64, 16, 10000];
 const [MOST_SQUARES, MOST_IN_A_CELL] = [2000, 64];
 // A cell with more squares than this has small ones.
 const CROWD = 6;
+const LEAST_FILL = 0.4;
+// More rows than this, with at most so many columns and letters, stand side by side.
+const [FLOW_ROWS, FLOW_COLUMNS, FLOW_LETTERS] = [14, 3, 24];
 const [SQUARE_PX, LETTER_PX, ROW_HEAD_PX, NARROW_PX] = [24, 7, 150, 480];
 
 export function matrix(board, view, width) {
@@ -30,7 +33,7 @@ export function matrix(board, view, width) {
       entries.size > 1 && select("Entry", "entry", [...entries.keys()].map((each) => [each, nameOf(each)]), entry),
       axes.length > 1 && h("span.choices", null,
         h("label", null, "rows ", select("Rows", "rows", rows, view.rows)),
-        h("label", null, "columns ", select("Columns", "columns", options, across)))),
+        h("label", null, "columns ", select("Columns", "columns", across ? options : [["", "none"], ...options], across)))),
     grid(jobs, entry, down, across ? [across] : [], room, width < NARROW_PX),
     h("p.muted.hint", null, within.length > 0 && `The jobs of a cell differ in ${within.join(", ")}.`),
     h("div.entries", null, [...entries].filter(([each]) => each !== entry).slice(0, 60).map(([each, its]) =>
@@ -44,7 +47,9 @@ const nameOf = (entry) => entry || "single jobs";
 function layout(jobs, axes, view, room) {
   const sizes = new Map(axes.map((axis) => [axis, new Set(jobs.map((job) => job.labels.get(axis))).size]));
   const bySize = axes.toSorted((a, b) => sizes.get(a) - sizes.get(b));
-  const fitting = bySize.findLast((axis) => sizes.get(axis) <= Math.min(MOST_COLUMNS, room / SQUARE_PX));
+  // Sampled axes go together, and one of them as the columns would fill only a diagonal.
+  const isFree = (axis) => new Set(jobs.map((job) => keyOf(job, axes.filter((each) => each !== axis)))).size * sizes.get(axis) <= jobs.length / LEAST_FILL;
+  const fitting = bySize.findLast((axis) => sizes.get(axis) <= Math.min(MOST_COLUMNS, room / SQUARE_PX) && isFree(axis));
   const across = axes.includes(view.columns) ? view.columns : fitting;
   const rest = axes.filter((axis) => axis !== across && sizes.get(axis) > 1);
   let down = view.rows !== across && axes.includes(view.rows) ? [view.rows] : rest;
@@ -73,10 +78,14 @@ function grid(jobs, entry, down, across, room, narrow) {
   const longest = Math.max(...[...columns.values()].map((its) => words(its, across).length));
   const upright = Math.min(longest, Math.max(longest / 2, 8)) * LETTER_PX > room / columns.size;
   const singly = (its) => its.length <= 1 || (its.length <= MOST_IN_A_CELL && jobs.length <= MOST_SQUARES);
+  const letters = [...rows.values()].reduce((most, its) => Math.max(most, words(its, down).length), 0);
+  const flows = rows.size > FLOW_ROWS && columns.size <= FLOW_COLUMNS && letters <= FLOW_LETTERS && jobs.length <= rows.size * columns.size;
+  const look = flows ? ".flow" : `${upright ? ".upright" : ""}${narrow ? ".narrow" : ""}`;
+  const corner = [down.join(" · "), ...across].filter(Boolean).join(" \\ ");
   return h("div", null,
     h("p.muted.hint", null, columns.size * SQUARE_PX > room && `${count(columns.size, "column")}: scroll sideways for the rest →`),
-    h(`div.scroll.grid${upright ? ".upright" : ""}${narrow ? ".narrow" : ""}`, null, h("table", { style: `--columns: ${columns.size}` },
-      h("tr", null, h("td.muted", null, down.join(" · ")), [...columns].map(([key, its]) => head(key, its, across, "col"))),
+    h(`div.scroll.grid${look}`, null, h("table", { style: `--columns: ${columns.size}; --name: ${(letters + 2) * LETTER_PX}px` },
+      h("tr", null, h("td.muted", null, corner), [...columns].map(([key, its]) => head(key, its, across, "col"))),
       [...rows].map(([row, its]) => {
         const cells = Map.groupBy(its, (job) => keyOf(job, across));
         const cell = (column, own = cells.get(column) ?? []) => h("td", null, squares(own, choice(row, column), singly(own)));

@@ -1,6 +1,6 @@
 // The head of the page: how far the run is, and when it will end.
 
-import { does, h, select } from "./dom.js";
+import { does, h, select, withCode } from "./dom.js";
 import { byState, clock, span } from "./words.js";
 
 export function summary(board, view) {
@@ -12,9 +12,10 @@ export function summary(board, view) {
     h("div.progress", null, groups.map(([state, jobs]) => h(`i.${state}`, { style: `flex-grow: ${jobs.length}` }))),
     h("div.tally", null, groups.map(([state, jobs]) =>
       h("button.plain", does("pick", { state }), h(`i.dot.${state}`), h("b", null, jobs.length.toLocaleString("en")), ` ${state}`)),
+      groups.length > 1 && h("button.link", does("pick", { title: "all jobs" }), "all jobs"),
       !board.rehearsal && view.results.leader && h("button.plain.leader", does("results"),
         h("span.muted", null, board.active ? "Best so far " : "Best "), h("b", null, view.results.leader))),
-    board.notes.map((note) => h("p.note", null, note)),
+    board.notes.map((note) => h("p.note", null, withCode(note))),
   ];
 }
 

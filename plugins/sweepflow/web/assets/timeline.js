@@ -9,7 +9,7 @@ const TICKS = [5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10800, 21600, 432
 const SLIVER_PX = 3;
 const [LETTER_PX, TICK_PX, LINE_PX] = [5.9, 76, 22];
 const MOST_CPU_LANES = 4;
-const LOOKS = { done: "done", running: "running", forecast: "forecast", failed: "failed", pruned: "pruned" };
+const LOOKS = { done: "done", running: "running", forecast: "forecast", failed: "failed", pruned: "pruned", preempted: "held" };
 
 export const isOurs = (use, board) => !use.owner && use.experiment === board.experiment && (use.many || board.byId.has(use.job));
 export const opener = (use, board) => (isOurs(use, board) && !use.many ? does("pick", { id: use.job }) : null);
@@ -19,7 +19,7 @@ export function nameOf(use, board) {
   if (use.many) return count(use.many, "job");
   if (isOurs(use, board)) return use.job;
   const what = [use.experiment, use.job].filter(Boolean).join("/");
-  return [use.owner, what].filter(Boolean).join(": ") || "another experiment";
+  return [use.owner, what].filter(Boolean).join(": ") || "another job";
 }
 
 export function scaleOf(bars, pixels) {
@@ -32,7 +32,7 @@ export function scaleOf(bars, pixels) {
 
 /** One lane, as high as `lines` lines of text. */
 export function lane(bars, board, scale, lines = 1) {
-  return h("div.lane", null, scale && merged(stacked(bars), scale).map((bar) => stretch(bar, board, scale, lines)));
+  return h("div.lane", { style: `--lines: ${Math.min(lines, 2)}` }, scale && merged(stacked(bars), scale).map((bar) => stretch(bar, board, scale, lines)));
 }
 
 /** Lanes for bars that have no GPU to tell them apart. A running job keeps its lane for its forecast. */

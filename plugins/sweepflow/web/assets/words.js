@@ -29,7 +29,7 @@ export function clock(moment, now) {
   return day(moment) === day(now) ? time : `${day(moment)} ${time}`;
 }
 
-export const gigabytes = (bytes) => `${+(bytes / 2 ** 30).toFixed(1)} GB`;
+export const gigabytes = (bytes) => `${+(bytes / 1e9).toFixed(bytes < 1e10 ? 1 : 0)} GB`;
 export const percent = (share) => `${Math.round(share * 100)}%`;
 
 /** Pairs of a state and its jobs. */
