@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
 import psutil
+from setproctitle import setproctitle
 
 from sweepflow.airflow.placement import TaskStarter
 from sweepflow.airflow.sync import AirflowSync
@@ -30,6 +32,34 @@ _log = logging.getLogger("sweepflow.dispatcher")
 _RESTART_PAUSE = 0.5
 _WATCH_SECONDS = 2.0
 _PRUNE_SECONDS = 6 * 3600
+# The pipe on which a dispatcher that was forked early waits for its scheduler.
+_gates: list[int] = []
+
+
+def fork_beside() -> None:
+    """Fork the dispatcher from a scheduler that has no threads yet. That spares it loading Airflow again."""
+    scheduler, (reader, writer) = os.getpid(), os.pipe()
+    if os.fork():
+        os.close(reader)
+        _gates.append(writer)
+        return
+    try:
+        os.close(writer)
+        setproctitle(f"sweepflow.airflow.dispatcher {scheduler}")
+        if os.read(reader, 1):
+            main(scheduler)
+    finally:
+        os._exit(1)
+
+
+def start_beside() -> None:
+    """Start this scheduler's dispatcher. The executor's forks would inherit the locks of a mere thread."""
+    if _gates:
+        with os.fdopen(_gates.pop(), "wb") as gate:
+            gate.write(b"\n")
+    else:
+        command = [sys.executable, "-P", "-m", "sweepflow.airflow.dispatcher", str(os.getpid())]
+        subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
 
 def main(scheduler: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.executors.local_executor import LocalExecutor
 
+from sweepflow.guard.server import start_server
 from sweepflow.store.home import Home
 from sweepflow.store.wakeup import Sleeper
 
@@ -21,11 +22,14 @@ class SleepingLocalExecutor(LocalExecutor):
 
     def start(self) -> None:
         self._unfinished = 0
+        start_server()
         super().start()
         self._sleeper = Sleeper(Home.current())
 
     def _process_workloads(self, workload_list: Sequence[Any]) -> None:
         self._unfinished += len(workload_list)
+        # First, since their pipe blocks when it is full.
+        self._spawn_workers_with_gc_freeze(self.parallelism - len(self.workers))
         super()._process_workloads(workload_list)  # type: ignore[no-untyped-call]
 
     def change_state(self, key: Any, state: Any, *args: Any, **kwargs: Any) -> None:

@@ -1,7 +1,6 @@
 """Starts the dispatcher beside the scheduler, records tasks marked as successes, and adds the board."""
 
 import os
-import subprocess
 import sys
 from typing import Any
 
@@ -34,9 +33,9 @@ class _Listener:
                 end_other_schedulers()
             # Until the dispatcher has started, its last grants hold.
             GrantStore(Home.current()).save_heartbeat(Heartbeat(dispatcher_is_on(), reads_requests=True))
-            # A process, because the executor's forks would inherit a thread's locks.
-            command = [sys.executable, "-P", "-m", "sweepflow.airflow.dispatcher", str(os.getpid())]
-            subprocess.Popen(command, stdin=subprocess.DEVNULL)
+            from sweepflow.airflow.dispatcher import start_beside
+
+            start_beside()
 
     @hookimpl
     def on_task_instance_success(self, previous_state: object, task_instance: Any) -> None:

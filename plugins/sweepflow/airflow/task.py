@@ -124,7 +124,7 @@ class JobTask:
         if record.running:
             self._folder.ask_to_stop(record.attempts[-1], why)
         elif self._guard:
-            self._guard.process.terminate()
+            self._guard.terminate()
 
     def leave(self) -> None:
         """End this try at once, and let the job go on."""
@@ -132,7 +132,7 @@ class JobTask:
 
     def await_end(self) -> None:
         if self._guard:
-            self._guard.process.wait()
+            self._guard.last_words(None)
         elif self._stop and (ticket := self._experiment.tickets().get(self._id)):
             with suppress(ServiceError):
                 backend_named(ticket.cluster).cancel(self._experiment, [self._id], self._stop)
@@ -271,18 +271,18 @@ class JobTask:
         why_anew = self._why_anew(job, context)
         self._guard, self._spare = self._spare or GuardProcess(context.head.secrets), None
         self._guard.assign(assignment)
-        guard, leaves = self._guard.process, job.service is not None and not context.has_queue
+        guard, leaves = self._guard, job.service is not None and not context.has_queue
         if leaves and self._run.tester is not None:
             atexit.register(_stop_service, self._folder)
         if (said := self._follow(self._guard, assignment, why_anew, until_ready=leaves)) is None:
             return TryResult("later", "it serves its users")
         if self._followed:
             recover(self._folder, job)
-        if guard.returncode in (Exit.NO_GPU, Exit.NO_ROOM):
+        if guard.status in (Exit.NO_GPU, Exit.NO_ROOM):
             return TryResult("later", said)
         if said:
             self._host.say(said)
-        if guard.returncode in (Exit.ATTEMPTED, Exit.OUTDATED) or guard.returncode < 0 or self._followed:
+        if guard.status in (Exit.ATTEMPTED, Exit.OUTDATED) or guard.status < 0 or self._followed:
             return None
         return self._fail(f"the guard failed before the job began: {said.rpartition(os.linesep)[2]}")
 

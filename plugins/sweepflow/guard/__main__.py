@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -80,7 +81,7 @@ def _allowed(
 
 def main() -> Exit:
     """Run the assignment on standard input, and return the guard's exit status."""
-    task, signals = os.getppid(), Signals()
+    signals = Signals()
     assignment = decode(Assignment, json.load(sys.stdin))
     folder = assignment.folder
     try:
@@ -90,9 +91,7 @@ def main() -> Exit:
         if (last.token if last else "") != assignment.after or (last and last.outcome == "running"):
             return Exit.OUTDATED
         guard = Guard(assignment, signals)
-        with admitted(
-            assignment, guard.token, lambda: os.getppid() == task and not signals.terminated
-        ) as lease:
+        with admitted(assignment, guard.token, lambda: _is_awaited() and not signals.terminated) as lease:
             guard.begin(lease)
     except Refusal as refusal:
         return _refuse(refusal.status, refusal.reason)
@@ -105,12 +104,24 @@ def main() -> Exit:
     return Exit.ATTEMPTED
 
 
+def _is_awaited() -> bool:
+    """Return whether the task is still there to read our output."""
+    output = select.poll()
+    output.register(sys.stdout, select.POLLHUP | select.POLLERR)
+    return not output.poll(0)
+
+
 def _refuse(status: Exit, reason: str) -> Exit:
     print(reason)
     return status
 
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["--serve"]:
+        from sweepflow.guard.server import serve
+
+        serve(int(sys.argv[2]), main)
+        sys.exit()
     status = main()
     sys.stdout.flush()
     # The next job is starting just now, and has better use for the CPU than the interpreter's clean-up.

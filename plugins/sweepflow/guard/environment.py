@@ -22,6 +22,8 @@ from sweepflow.store.records import Attempt
 
 # Marks every process of the embedded Airflow. A job that carried it would be ended with Airflow.
 SERVICE_VARIABLE = "SWEEPFLOW_SERVICE"
+# Names the socket of the server that forks guards.
+SERVER_VARIABLE = "SWEEPFLOW_GUARDS"
 
 _AIRFLOWS = ("AIRFLOW_", "_AIRFLOW")
 
@@ -38,7 +40,8 @@ def inheritable(env: Mapping[str, str], secrets: Collection[str] = ()) -> dict[s
     return {
         name: value
         for name, value in env.items()
-        if not name.startswith(_AIRFLOWS) and name not in (SERVICE_VARIABLE, SHARE_VARIABLE, *secrets)
+        if not name.startswith(_AIRFLOWS)
+        and name not in (SERVICE_VARIABLE, SERVER_VARIABLE, SHARE_VARIABLE, *secrets)
     }
 
 

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Mapping
 
 from sweepflow.plan import Job, Pick, Plan
-from sweepflow.search.best import picks
 from sweepflow.state.graph import upstream
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.records import Record
@@ -31,6 +30,9 @@ def hash_of(job: Job, picked: Picks) -> str:
 
 
 def present_hash(plan: Plan, experiment: Experiment, job: Job, record: Callable[[str], Record]) -> str:
+    # A guard loads this module, and has no use for the readers of metrics.
+    from sweepflow.search.best import picks
+
     return hash_of(job, picks(plan, experiment, job, record))
 
 

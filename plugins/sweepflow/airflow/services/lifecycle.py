@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from importlib.metadata import version
 
 from sweepflow.airflow.services.deployment import (
@@ -65,20 +66,27 @@ class Services(ServiceProcesses):
         self, say: Callable[[str], None], port: int | None = None, host: str | None = None
     ) -> Settings:
         """Make the home ready for Airflow's commands."""
+        settings, is_new = self._configure(say, port, host)
+        if is_new and self._needs_migration(settings):
+            self._migrate(settings, say, lambda: None)
+        return settings
+
+    def _configure(
+        self, say: Callable[[str], None], port: int | None, host: str | None
+    ) -> tuple[Settings, bool]:
+        """Return the settings, and whether they were written anew, with no service running."""
         self.require_managed()
         if self.alive() and self.is_outdated() and deployment_of(self.home) == "embedded":
             say("Airflow was started by an earlier release, so it is restarted. Jobs go on.")
         elif self.alive() and (settings := stored_settings(self.home)):
             _check_same(settings, port, host)
-            return settings
+            return settings, False
         self._end_all()
-        settings = configure(self.home, port, host)
-        self._migrate(settings, say)
-        return settings
+        return configure(self.home, port, host), True
 
     def start(self, say: Callable[[str], None], port: int | None = None, host: str | None = None) -> Settings:
         """Start whatever is not running, and take up any run that was going."""
-        settings = self.prepare(say, port, host)
+        settings, is_new = self._configure(say, port, host)
         interrupted, api = active_runs(self.home), Api(settings)
         if settings.compose:
             wait_until(
@@ -87,7 +95,12 @@ class Services(ServiceProcesses):
                 "Airflow does not answer; see `docker compose ps` and `docker compose logs`",
             )
         else:
-            self._start_missing(settings, say)
+            if is_new and self._needs_migration(settings):
+                self._migrate(settings, say, partial(self._start_missing, settings, say, gated=True))
+                self.open_gates()
+            else:
+                self._start_missing(settings, say)
+            self._supervise(settings)
             # Also with nothing started here: the supervisor may have replaced a service a moment ago.
             wait_until(
                 lambda: self._is_ready(api), _START_SECONDS, f"Airflow did not start; see {self.home.logs}"
@@ -140,7 +153,7 @@ class Services(ServiceProcesses):
         GrantStore(self.home).stop_beating()
         release_home(self.home)
 
-    def _start_missing(self, settings: Settings, say: Callable[[str], None]) -> None:
+    def _start_missing(self, settings: Settings, say: Callable[[str], None], *, gated: bool = False) -> None:
         claim_home(self.home)
         with self.starting():
             names = [name for name in SERVICES if not self.process(name)]
@@ -150,8 +163,7 @@ class Services(ServiceProcesses):
             if everything and not pid_file(self.home, "scheduler").exists():
                 write_text(self._borrowed, "", durable=False)
             for name in names:
-                self.restart(name, settings)
-        self._supervise(settings)
+                self.restart(name, settings, gated=gated)
 
     def _supervise(self, settings: Settings) -> None:
         if not self.process(SUPERVISOR):
@@ -164,21 +176,25 @@ class Services(ServiceProcesses):
                 raise ServiceError(f"Airflow's {name} ended as it started:\n{tail}")
         return self.process("dispatcher", mark="scheduler") is not None and api.is_ready()
 
-    def _migrate(self, settings: Settings, say: Callable[[str], None]) -> None:
-        note, current = self.home.airflow / "migrated", version("apache-airflow")
-        database = self.home.airflow / "airflow.db"
-        if not settings.database and database.exists() and note.exists() and note.read_text() == current:
-            return
+    def _needs_migration(self, settings: Settings) -> bool:
+        note, database = self.home.airflow / "migrated", self.home.airflow / "airflow.db"
+        is_there = not settings.database and database.exists() and note.exists()
+        return not (is_there and note.read_text() == version("apache-airflow"))
+
+    def _migrate(self, settings: Settings, say: Callable[[str], None], meanwhile: Callable[[], None]) -> None:
+        note, database = self.home.airflow / "migrated", self.home.airflow / "airflow.db"
         say("Preparing Airflow's database")
         note.unlink(missing_ok=True)
         for leftover in () if database.exists() else self.home.airflow.glob("airflow.db-*"):
             leftover.unlink()
         with self.log("migrate") as log:
-            status = self.airflow("migrate", ("db", "migrate"), settings, log).wait()
-        if status:
+            migration = self.airflow("migrate", ("db", "migrate"), settings, log)
+        meanwhile()
+        if migration.wait():
+            self.stop()
             tail = "\n".join(last_lines(self.home.logs / "migrate.log", 15))
             raise ServiceError(f"Airflow's database could not be prepared:\n{tail}")
-        write_text(note, current)
+        write_text(note, version("apache-airflow"))
 
     def _end_all(self) -> None:
         # The supervisor goes first, or it would start the others again.

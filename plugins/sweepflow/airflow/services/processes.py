@@ -18,6 +18,7 @@ from sweepflow.store.files import locked, write_text
 from sweepflow.store.home import Home
 
 SUPERVISOR = "supervisor"
+GATED = "--gated"
 SERVICES = {
     "scheduler": ("scheduler", "--skip-serve-logs"),
     "api-server": ("api-server",),
@@ -49,19 +50,27 @@ class ServiceProcesses:
             return None
         return process if marked and is_alive(process) else None
 
-    def restart(self, name: str, settings: Settings) -> None:
-        """End what is left of a service, and start it with its output in its log."""
+    def restart(self, name: str, settings: Settings, *, gated: bool = False) -> None:
+        """End what is left of a service, and start it with its output in its log.
+
+        A `gated` one only loads its code, until `open_gates`. It ends if this process ends first.
+        """
         self.end(name)
         with self.log(name) as log:
             if name == SUPERVISOR:
                 process = self._spawn(name, self.supervisor_command(), self.environment(name, settings), log)
             else:
-                process = self.airflow(name, SERVICES[name], settings, log)
+                process = self.airflow(name, (*SERVICES[name], *[GATED] * gated), settings, log)
         try:
             write_text(pid_file(self.home, name), f"{process.pid}\n")
         except OSError:
             process.kill()
             raise
+
+    def open_gates(self) -> None:
+        for gate in (process.stdin for process in self._started.values() if process.stdin):
+            with suppress(BrokenPipeError, ValueError), gate:
+                gate.write(b"\n")
 
     def end(self, name: str) -> None:
         """End a service's processes. Asked politely, the scheduler would wait for its tasks."""
@@ -81,7 +90,7 @@ class ServiceProcesses:
         self, name: str, arguments: Sequence[str], settings: Settings, log: IO[bytes] | None = None
     ) -> subprocess.Popen[bytes]:
         """Start a command of Airflow's, marked so that `end` finds all its processes by that name."""
-        command = [sys.executable, "-P", "-m", "airflow", *arguments]
+        command = [sys.executable, "-P", "-m", "sweepflow.airflow.launcher", *arguments]
         return self._spawn(name, command, self.environment(name, settings), log)
 
     def supervisor_command(self) -> list[str]:
@@ -111,7 +120,7 @@ class ServiceProcesses:
             command,
             env=env,
             cwd=self.home.airflow,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if GATED in command else subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,
