@@ -44,6 +44,10 @@ def simulate(
         str | None, Option(metavar="TIME", help="What will be late, and what would help: 36h, 'fri 9am'.")
     ] = None,
     plot: Annotated[bool, Option("--plot", help="Draw a Gantt chart, one row for each GPU.")] = False,
+    replay: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="Try the early stopping on a finished experiment, or a CSV of curves."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Forecast the schedule, the finish time and the first look, with the policy that real runs use."""
@@ -53,15 +57,21 @@ def simulate(
 
     if from_scratch and remaining:
         raise UsageError("--from-scratch and --remaining exclude each other", "give one of them")
+    if replay is not None and (remaining or deadline or plot):
+        raise UsageError("--replay does not go with --remaining, --deadline or --plot", "leave those out")
     left = None if deadline is None else seconds_until(deadline, local_now())
     home, compiled = Home.current(), load_plan(source_of(file, variant, sets, args, site))
     what_if = WhatIf(
         gpus,
         order_of(order),
         assume_files,
-        "scratch" if from_scratch else "remaining" if remaining else "present",
+        "scratch" if from_scratch or replay is not None else "remaining" if remaining else "present",
     )
     scenario = scenario_of(home, compiled, machine_here(home), what_if)
+    if replay is not None:
+        from sweepflow.cli.simulate_replay import show_replay
+
+        raise Exit(show_replay(scenario, replay, as_json=as_json))
     schedule = schedule_of(scenario)
     verdict = None if left is None else assess(scenario, schedule, left)
     for note in schedule.notes:

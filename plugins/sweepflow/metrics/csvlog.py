@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Mapping
 from itertools import zip_longest
 
 from msgspec import field
@@ -27,7 +28,7 @@ _GROUPED = {
 _PLAIN = re.compile(r"-?[0-9]++(\.[0-9]++)?(e[+-]?[0-9]++)?").fullmatch
 
 # A line's number and its cells.
-_Line = tuple[int, list[str]]
+Line = tuple[int, list[str]]
 
 
 class CsvParser(Parser):
@@ -56,6 +57,24 @@ class CsvParser(Parser):
         text = text_of(data)
         if growing and self.whole:
             text = text[: text.rfind("\n") + 1]
+        lines = self.lines(text)
+        numbers, texts = self._columns(lines, dict(enumerate(self.header)))
+        for number, _ in lines:
+            rows.add(
+                {name: cells[number] for name, cells in numbers.items() if number in cells},
+                {name: cells[number] for name, cells in texts.items() if number in cells},
+            )
+
+    def numbers(self, lines: list[Line], places: Mapping[str, int]) -> dict[str, dict[int, float]]:
+        """Return these columns, which must hold numbers, each with its filled cells by line."""
+        numbers, texts = self._columns(lines, {place: name for name, place in places.items()})
+        for name in texts:
+            line, cell = self.first_text[name]
+            raise Unreadable(f"line {line}: {name} is {cell[:40]}, which is not a number")
+        return numbers
+
+    def lines(self, text: str) -> list[Line]:
+        """Return the next piece's rows of data."""
         try:
             lines = _lines(text, self.delimiter, self.lines_read) if self.header else self._begin(text)
         except csv.Error as error:
@@ -69,14 +88,9 @@ class CsvParser(Parser):
                 )
         if lines and lines[-1][1][0] in _TOTALS:
             lines.pop()
-        numbers, texts = self._columns(lines)
-        for number, _ in lines:
-            rows.add(
-                {name: cells[number] for name, cells in numbers.items() if number in cells},
-                {name: cells[number] for name, cells in texts.items() if number in cells},
-            )
+        return lines
 
-    def _begin(self, text: str) -> list[_Line]:
+    def _begin(self, text: str) -> list[Line]:
         """Find the delimiter and the header, and return the lines below it."""
         start = (len(text) > _SAMPLE and text[:_SAMPLE].rpartition("\n")[0]) or text
         self.delimiter = max(_DELIMITERS, key=lambda each: _fit(_table(start, each)))
@@ -91,11 +105,13 @@ class CsvParser(Parser):
             raise Unreadable(f"line {number} names two columns {twice[0]}")
         return rest
 
-    def _columns(self, lines: list[_Line]) -> tuple[dict[str, dict[int, float]], dict[str, dict[int, str]]]:
+    def _columns(
+        self, lines: list[Line], header: Mapping[int, str]
+    ) -> tuple[dict[str, dict[int, float]], dict[str, dict[int, str]]]:
         """Return the columns of numbers and those of text, each with its cells by line."""
         filled = {
             name: {number: cells[place] for number, cells in lines if not is_blank(cells[place])}
-            for place, name in enumerate(self.header)
+            for place, name in header.items()
         }
         read = {name: _spellings(cells) for name, cells in filled.items()}
         fits = {name: [m for m in ".," if len(read[name][m]) == len(cells)] for name, cells in filled.items()}
@@ -131,14 +147,14 @@ def _is_aside(name: str) -> bool:
     return names.is_setting(name) or names.is_numeric_label(name)
 
 
-def _lines(text: str, delimiter: str, before: int) -> list[_Line]:
+def _lines(text: str, delimiter: str, before: int) -> list[Line]:
     """Return the lines, less comments and empty rows."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     lines = [(before + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     return [line for line in lines if any(line[1]) and not line[1][0].startswith(("# ", "#{", "sep="))]
 
 
-def _table(text: str, delimiter: str, before: int = 0) -> list[_Line]:
+def _table(text: str, delimiter: str, before: int = 0) -> list[Line]:
     """Return the lines from the header on. Titles above it are left out."""
     lines = _lines(text, delimiter, before)
     first = next((place for place, line in enumerate(lines) if any(map(_is_number, line[1]))), len(lines))
@@ -165,7 +181,7 @@ def _is_data(header: list[str], below: list[str]) -> bool:
     return not names_numbers and not (counts and not all(_is_number(name) for name, _ in pairs))
 
 
-def _fit(lines: list[_Line]) -> tuple[bool, int]:
+def _fit(lines: list[Line]) -> tuple[bool, int]:
     """The true delimiter splits the header, and the other lines as much."""
     width = len(lines[0][1]) if lines else 0
     return width > 1, sum(len(cells) == width for _, cells in lines)

@@ -122,9 +122,7 @@ class SchedulerLoop:
         watchers: dict[RunContext, TrialWatcher] = {}
         while True:
             contexts = [live.context for live in self._lives if live.context.plan.searches]
-            watchers = {
-                each: watchers.get(each) or TrialWatcher(each.plan, each.experiment) for each in contexts
-            }
+            watchers = {each: watchers.get(each) or TrialWatcher.of(each) for each in contexts}
             for watcher in watchers.values():
                 try:
                     watcher.check()

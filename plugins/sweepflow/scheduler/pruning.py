@@ -4,6 +4,7 @@ import time
 
 from sweepflow.plan import Plan
 from sweepflow.search.pruning import Pruner
+from sweepflow.state.run import RunContext
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.record_cache import RecordCache
 
@@ -15,12 +16,19 @@ _REST_FACTOR = 10
 class TrialWatcher:
     """Stops the trials that the rule cuts. It reads records of its own, so it can have its own thread."""
 
-    def __init__(self, plan: Plan, experiment: Experiment, *, one_at_a_time: bool = False) -> None:
+    def __init__(
+        self, plan: Plan, experiment: Experiment, *, gpus: int | None = None, one_at_a_time: bool = False
+    ) -> None:
         self._experiment = experiment
         self._is_needed = not experiment.rehearsal and any(each.early_stop for each in plan.searches.values())
-        self._pruner = Pruner(plan, experiment, one_at_a_time)
+        self._pruner = Pruner(plan, experiment, gpus=gpus, one_at_a_time=one_at_a_time)
         self._records = RecordCache(experiment)
         self._due = 0.0
+
+    @classmethod
+    def of(cls, context: RunContext) -> "TrialWatcher":
+        gpus = len(context.machine.gpus) if context.plan.backend == "local" else 0
+        return cls(context.plan, context.experiment, gpus=gpus or None)
 
     def check(self) -> None:
         """Stop what must stop. It returns at once if the last check was a moment ago."""

@@ -6,6 +6,7 @@ from statistics import fmean
 from sweepflow.plan import Job, Pick, Plan
 from sweepflow.search.model import Trial, ranked
 from sweepflow.search.reading import Records, changed_jobs, read_trials
+from sweepflow.spec.parse.values import as_text
 from sweepflow.store.experiment import Experiment
 
 
@@ -33,14 +34,16 @@ def best_trials(plan: Plan, experiment: Experiment, jobs: list[Job], record: Rec
 
 def _pick(trial: Trial, experiment: Experiment, record: Records) -> Pick:
     runs = trial.finished
-    job = min(runs, key=lambda each: each.progress.losses[-1]).job
+    job = trial.best_run.job
     last = record(job.id).last
+    chosen = last.late.axes if last and last.late else {}
     shared = (
         name for name in runs[0].metrics if all(math.isfinite(e.metrics.get(name, math.nan)) for e in runs)
     )
     return Pick(
         id=job.id,
         dir=str(experiment.folder(job.id).path),
-        axes={**job.axes, **(last.late.axes if last and last.late else {})},
+        axes={**job.axes, **chosen},
+        labels={**job.labels, **{axis: as_text(value) for axis, value in chosen.items()}},
         metrics={name: fmean(each.metrics[name] for each in runs) for name in shared},
     )

@@ -25,27 +25,34 @@ class Progress:
     # The steps at which it improved, and to what.
     steps: tuple[float, ...] = ()
     losses: tuple[float, ...] = ()
-    # The steps of its last two reports.
+    # The steps of its last report, and of its second.
     reached: float = -math.inf
-    previous: float = -math.inf
-    # The step of its last report, if that was NaN, and of the first that was.
+    second: float = math.inf
+    # Whether its last report was NaN, and the step of the first that was.
     ends_in_nan: bool = False
     nan_at: float | None = None
 
     def extended(self, points: Iterable[tuple[float, float]], sign: float) -> "Progress":
         """Return the progress after these further reports, which come by rising step."""
-        steps, losses = list(self.steps), list(self.losses)
-        reached, previous, is_nan, nan_at = self.reached, self.previous, self.ends_in_nan, self.nan_at
+        steps: list[float] = []
+        losses: list[float] = []
+        least = self.losses[-1] if self.losses else None
+        reached, second, is_nan, nan_at = self.reached, self.second, self.ends_in_nan, self.nan_at
         for step, value in points:
-            previous, reached = reached, step
+            if least is not None and reached < step < second:
+                second = step
+            reached = step
             is_nan = math.isnan(value)
             if is_nan and nan_at is None:
                 nan_at = step
             loss = sign * value if math.isfinite(value) else math.inf
-            if not losses or loss < losses[-1]:
+            if least is None or loss < least:
+                least = loss
                 steps.append(step)
                 losses.append(loss)
-        return Progress(tuple(steps), tuple(losses), reached, previous, is_nan, nan_at)
+        return Progress(
+            self.steps + tuple(steps), self.losses + tuple(losses), reached, second, is_nan, nan_at
+        )
 
     def at(self, step: float) -> float | None:
         """Return the best value up to that step, or None if it had reported none."""
@@ -100,10 +107,48 @@ class Trial:
 
     def loss_at(self, step: float) -> float | None:
         """Return the mean of its jobs' best values up to that step, or None if one had reported none."""
+        if len(self.repeats) == 1:
+            return self.repeats[0].progress.at(step)
         if step not in self._losses:
             losses = [loss for each in self.reporting if (loss := each.progress.at(step)) is not None]
             self._losses[step] = fmean(losses) if losses and len(losses) == len(self.reporting) else None
         return self._losses[step]
+
+    def loss_near(self, step: float) -> float:
+        """Return the same, or else the first score that it had. It must have one."""
+        loss = self.loss_at(step)
+        return fmean(each.progress.losses[0] for each in self.reporting) if loss is None else loss
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether more reports may come."""
+        return self.state in ("running", "waiting")
+
+    @cached_property
+    def has_broken_down(self) -> bool:
+        """Whether a NaN or failures have put it out of the race, whatever its score was before."""
+        if self.state == "done":
+            return not self.finished
+        return self.state in ("failed", "cancelled") or self.nan_at is not None
+
+    @cached_property
+    def may_win(self) -> bool:
+        return all(each.state in ("waiting", "running", "done") for each in self.repeats)
+
+    def lacks_reports(self, of_waiting_jobs: bool) -> bool:
+        """Return whether a job that runs, or perhaps one that waits, has yet to report."""
+        states = ("running", "waiting") if of_waiting_jobs else ("running",)
+        return len(self.reporting) < len(self.repeats) and any(
+            each.state in states and not each.progress.steps for each in self.repeats
+        )
+
+    def matching(self, other: "Trial") -> "Trial":
+        """Return this trial with only the repeats that count for the other: one fold may be harder."""
+        if len(other.reporting) == len(other.repeats) or len(other.repeats) != len(self.repeats):
+            return self
+        counted = {each.job.id for each in other.reporting}
+        pairs = zip(self.repeats, other.repeats, strict=True)
+        return Trial(tuple(own for own, theirs in pairs if theirs.job.id in counted))
 
     @cached_property
     def finished(self) -> tuple[Repeat, ...]:
@@ -111,6 +156,10 @@ class Trial:
         done = [each for each in self.repeats if each.state == "done" and each.progress.steps]
         is_sound = all(math.isfinite(e.progress.losses[-1]) and not e.progress.ends_in_nan for e in done)
         return tuple(done) if is_sound else ()
+
+    @property
+    def best_run(self) -> Repeat:
+        return min(self.finished, key=lambda each: each.progress.losses[-1])
 
     @property
     def final_loss(self) -> float:

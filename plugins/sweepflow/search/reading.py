@@ -1,7 +1,7 @@
 """Reading a search's trials from their records and metrics. Nothing else is stored about their scores."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
 
@@ -76,7 +76,7 @@ def _repeat(
     if last is None:
         return Repeat(job)
     folder = experiment.folder(job.id)
-    state = _state(last)
+    state = state_of(last)
     if not search.metric:
         return Repeat(job, state)
     if state == "running":
@@ -92,7 +92,7 @@ def _repeat(
     return Repeat(job, state, scores.progress, retried, scores.metrics)
 
 
-def _state(attempt: Attempt) -> TrialState:
+def state_of(attempt: Attempt) -> TrialState:
     if attempt.succeeded:
         return "done"
     if attempt.outcome == "running" or attempt.outcome == "pruned":
@@ -150,8 +150,6 @@ def _ended(job: Job, folder: Path, attempt: Attempt, search: Search) -> _Scores:
         return _Scores(progress)
     # The final value may be all that there is, or come from an evaluation after the curve.
     end = progress.reached if curve else search.early_stop.steps if search.early_stop else 0.0
-    progress = replace(
-        progress.extended([(end, readings.final[search.metric])], sign), previous=progress.previous
-    )
+    progress = progress.extended([(end, readings.final[search.metric])], sign)
     best = at_best_step(readings, search.metric, search.direction)
     return _Scores(progress, best[1] if best else readings.final)

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from sweepflow.plan import Job, Plan, Search
+from sweepflow.plan import EarlyStop, Job, Plan, Search
 from sweepflow.search.best import best_trials
-from sweepflow.search.model import Trial, TrialState, group_of, jobs_of, ranked, sign_of
+from sweepflow.search.model import Repeat, Trial, TrialState, group_of, jobs_of, ranked, sign_of
+from sweepflow.search.order import start_order
 from sweepflow.search.pruning import cut_reason
 from sweepflow.search.reading import Records, changed_jobs, outdated_jobs, read_trials, readings_of
+from sweepflow.search.rule import rules_of
 from sweepflow.search.trials import with_values
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.records import Record
@@ -65,9 +67,9 @@ def summarize(plan: Plan, experiment: Experiment, record: Records) -> dict[str, 
 
 
 def gpu_hours(record: Record, until: float) -> float:
-    """Return the GPU-hours that a job's attempts had taken by that time."""
+    """Return the GPU-hours that a job's attempts had taken by that time. No GPU counts as one."""
     spans = ((each, min(each.ended or until, until) - each.started) for each in record.attempts)
-    return sum(each.gpu_count * max(seconds, 0) for each, seconds in spans) / 3600
+    return sum((each.gpu_count or 1) * max(seconds, 0) for each, seconds in spans) / 3600
 
 
 def _summary(plan: Plan, entry: str, experiment: Experiment, record: Records, now: float) -> SearchSummary:
@@ -200,16 +202,20 @@ def _hint(metric: str, job: Job, experiment: Experiment) -> str:
 def expected_part(plan: Plan, experiment: Experiment, record: Records) -> Mapping[str, float]:
     """Return the part of its full length that each unended job of an early-stopping entry will run."""
     found: dict[str, float] = {}
-    for entry, search in plan.searches.items():
-        if search.early_stop:
-            jobs = jobs_of(plan, entry)
-            trials = read_trials(
-                jobs, search, experiment, record, outdated=outdated_jobs(jobs, experiment, record)
-            )
-            found |= {
-                each.job.id: 1.0
-                for trial in trials
-                for each in trial.repeats
-                if each.state in ("waiting", "running")
-            }
+    for entry, rule in rules_of(plan).items():
+        jobs = jobs_of(plan, entry)
+        outdated = outdated_jobs(jobs, experiment, record)
+        trials = read_trials(start_order(plan, jobs), rule.search, experiment, record, outdated=outdated)
+        repeats = [each for trial in trials for each in trial.repeats]
+        if any(each.state == "done" for each in repeats) and not _can_be_judged(rule.settings, repeats):
+            continue
+        for group in rule.groups(trials):
+            for number, trial in enumerate(group, 1):
+                if trial.is_open:
+                    part = rule.expected_part(trial, group, number)
+                    found |= {e.job.id: part for e in trial.repeats if e.state in ("waiting", "running")}
     return found
+
+
+def _can_be_judged(settings: EarlyStop, repeats: Sequence[Repeat]) -> bool:
+    return any(each.progress.steps and each.progress.steps[0] < settings.steps for each in repeats)

@@ -9,6 +9,7 @@ from sweepflow.resources.inventory import USUAL_COUNT, Machine, virtual_machine
 from sweepflow.resources.nvml import Gpu
 from sweepflow.scheduler.policy import Queue, TimeSlot, pack, reprioritised, simulate
 from sweepflow.scheduler.queue import as_it_is, now_hours, queue_of
+from sweepflow.search.summary import expected_part
 from sweepflow.state.opening import plan_actions, with_reruns
 from sweepflow.state.resolve import State
 from sweepflow.state.run import NO_RUN, RunContext, RunState, other_run_states
@@ -95,6 +96,7 @@ def _run_state(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes:
                 f"This is the whole plan; --remaining leaves out the {count(done, 'job')} done already."
             )
         inputs = replace(inputs, record=Record, requests=Requests())
+        context.pace.parts = expected_part(plan, experiment, Record)
     return context.resolve(inputs)
 
 
