@@ -14,6 +14,7 @@ from benchmarks.dag import command as dag
 from benchmarks.errors import BenchmarkError
 from benchmarks.queue import command as queue
 from benchmarks.report import Outcome, say
+from benchmarks.search import command as search
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Benchmark:
 BENCHMARKS = {
     "queue": Benchmark("the same plans through sweepflow and its peers", queue.add_arguments, queue.run),
     "packing": Benchmark("the packing search, beside rules of thumb", packing.add_arguments, packing.run),
+    "search": Benchmark("early stopping and TPE, beside Optuna and Ray", search.add_arguments, search.run),
     "dag": Benchmark("building a large DAG, beside dag-factory", dag.add_arguments, dag.run),
     "cli": Benchmark("`sweepflow plan`, beside Snakemake's dry run", cli.add_arguments, cli.run),
     "board": Benchmark("`status` and the board, on 5,000 jobs", board.add_arguments, board.run),

@@ -1,0 +1,1 @@
+"""Early stopping and TPE, on recorded learning curves."""
