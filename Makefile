@@ -4,7 +4,7 @@ UV := $(BIN)/uv
 # Packages newer than this day are left out when the pins are made again.
 PINS_AS_OF := 2026-09-20
 
-.PHONY: install install-cluster install-finetune install-frameworks demo demo-finetune up down test test-all test-quick lint wheel bench pins
+.PHONY: install install-cluster install-finetune install-frameworks demo demo-search demo-finetune demo-serve up down test test-all test-quick lint wheel bench pins
 
 install: .venv/.installed
 
@@ -48,6 +48,14 @@ install-frameworks: .venv/.frameworks
 demo: install
 	SWEEPFLOW_GPUS=$${SWEEPFLOW_GPUS:-virtual:8} $(BIN)/sweepflow run include/experiments/quickstart.yaml
 	@$(BIN)/sweepflow report quickstart
+
+demo-search: install
+	SWEEPFLOW_GPUS=$${SWEEPFLOW_GPUS:-virtual:4} $(BIN)/sweepflow run include/experiments/search.yaml $(ARGS)
+	@$(BIN)/sweepflow report search
+
+demo-serve: install-finetune
+	$(BIN)/sweepflow run include/experiments/serve.yaml $(ARGS)
+	@$(BIN)/sweepflow report serve
 
 demo-finetune: install-finetune
 	$(BIN)/sweepflow run include/experiments/finetune.yaml $(ARGS)
