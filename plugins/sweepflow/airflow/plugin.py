@@ -22,9 +22,9 @@ class _Listener:
         # Every Airflow process fires this, and at this point `component` does not say which it is.
         if type(component).__name__ != "Job" or not {"scheduler", "dag-processor"} & set(sys.argv[1:2]):
             return
-        # Imported here, every forked task and parse has it already.
-        import sweepflow.airflow.factory  # noqa: F401
+        from sweepflow.airflow.preload import preload
 
+        preload()
         if sys.argv[1] == "scheduler":
             if SERVICE_VARIABLE in os.environ:
                 from sweepflow.airflow.compat import end_other_schedulers

@@ -16,7 +16,11 @@ import traceback
 from collections.abc import Callable
 from importlib import import_module
 
+from sweepflow.guard.assignment import Assignment
 from sweepflow.guard.environment import SERVER_VARIABLE, inheritable
+from sweepflow.store.grants import Grants, Heartbeat
+from sweepflow.store.records import Record
+from sweepflow.util.codec import prepare
 
 # Comes before the exit status, which is the last thing that a forked guard writes.
 STATUS_MARK = b"\0"
@@ -51,6 +55,7 @@ def serve(parent: int, guard: Callable[[], int]) -> None:
     """Serve the socket on standard input for as long as the parent lives."""
     for module in _LOADED_FIRST:
         import_module(module)
+    prepare(Assignment, Grants, Heartbeat, Record)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(fileno=os.dup(0)) as listener:

@@ -37,6 +37,12 @@ def decode(kind: type[T], data: Any) -> T:
         raise ValueError(str(error)) from None
 
 
+def prepare(*kinds: type) -> None:
+    """Work out now how to decode these, so that forked processes need not each do so."""
+    for kind in kinds:
+        msgspec.json.Decoder(kind)
+
+
 @cache
 def _defaults(kind: type) -> tuple[tuple[str, object], ...]:
     return tuple(

@@ -145,13 +145,14 @@ def notice_files(folder: Path) -> Iterator[os.DirEntry[str]]:
         yield from (entry for entry in entries if _NAME.fullmatch(entry.name))
 
 
-def participants(folder: Path) -> list[Participant]:
+def participants(folder: Path, without: str = "") -> list[Participant]:
     """Return the live participants, and each home's loans. Whatever is damaged is passed over."""
     found: dict[str, list[Participant]] = {}
     for entry in sorted(notice_files(folder), key=lambda entry: entry.name):
         own = found.setdefault(entry.name.partition("-")[0], [])
         with suppress(OSError):
-            if len(own) < _MOST_NOTICES_A_USER and (each := _participant(Path(entry.path))):
+            is_wanted = len(own) < _MOST_NOTICES_A_USER and entry.name != f"{without}.turn"
+            if is_wanted and (each := _participant(Path(entry.path))):
                 own.append(each)
     return [each for own in found.values() for each in own]
 

@@ -29,8 +29,8 @@ def on_the_machine(
     `part` names the notice that the queue stands for. The waiting jobs of the `passed_over` do not count.
     """
     home, machine = leases.home, leases.machine
-    found = [] if machine.kind == "workers" else participants(leases.folder)
     own_name, held = name_of(home, part), _held_by(queue.running.values())
+    found = [] if machine.kind == "workers" else participants(leases.folder, own_name if queue.owners else "")
     own = next((each.notice.owner for each in found if each.name == own_name), Owner(at=now))
     owner = replace(queue.owners.get(OURS, own), user=user_name(os.geteuid()), home=own_name)
     queue = replace(queue, owners={OURS: owner}, taken=leases.unavailable(set(queue.gpus) - held))
