@@ -1,18 +1,25 @@
 """Short ways to write down a queue."""
 
 from sweepflow.plan import Allocation, Resources
-from sweepflow.scheduler.policy import Queue, QueuedJob, Running, decide, simulate
+from sweepflow.scheduler.policy import Queue, QueuedJob, Running, decide, simulate, stops
+
+GB = 10**9
 
 
-def job(key, gpus=1, hours=1.0, *, after="", **more):
-    experiment = key.rpartition("/")[0]
-    return QueuedJob(
-        key, Resources(gpus), hours, waits_on=tuple(after.split()), experiment=experiment, **more
-    )
+def job(key, gpus=1, hours=1.0, *, after="", uses="", **more):
+    """`gpus` below 1 is a share."""
+    asked = {name: more.pop(name) for name in ("gpu_memory", "cpus", "memory") if name in more}
+    resources = Resources(1, share=gpus, **asked) if 0 < gpus < 1 else Resources(gpus, **asked)
+    links = {"waits_on": tuple(after.split()), "uses": tuple(uses.split())}
+    return QueuedJob(key, resources, hours, experiment=key.rpartition("/")[0], **links, **more)
 
 
-def on(*gpus, since=0.0):
-    return Running(Allocation(gpus), since)
+def on(*gpus, since=0.0, share=0.0, node="", **more):
+    return Running(Allocation(gpus, node, share), since, **more)
+
+
+def stopped(queue, now=0.0):
+    return {stop.key: stop.why for stop in stops(queue, now)}
 
 
 def queue(*jobs, gpus, **more):

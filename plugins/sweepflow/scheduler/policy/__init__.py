@@ -1,7 +1,6 @@
 """The queue's one policy, as pure functions. A forecast and a real run decide with the same code."""
 
-from sweepflow.scheduler.policy.backfill import decide
-from sweepflow.scheduler.policy.fairness import account
+from sweepflow.scheduler.policy.decision import account, decide, stops
 from sweepflow.scheduler.policy.model import (
     OURS,
     Capacity,
@@ -18,7 +17,6 @@ from sweepflow.scheduler.policy.model import (
 from sweepflow.scheduler.policy.packing import pack, reprioritised
 from sweepflow.scheduler.policy.reasons import explain
 from sweepflow.scheduler.policy.simulation import simulate
-from sweepflow.scheduler.policy.stopping import stops
 
 __all__ = [
     "OURS",

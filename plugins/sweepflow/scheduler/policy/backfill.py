@@ -1,4 +1,4 @@
-"""Decides what starts now, and where: priority order with EASY backfill.
+"""The claim of the first in line, and who may go ahead in spite of it: EASY backfill.
 
 A claim is worked out afresh at every decision, so nothing remembers the start that was promised. Two
 rules keep a stream of small jobs from pushing it back without bound:
@@ -10,168 +10,150 @@ rules keep a stream of small jobs from pushing it back without bound:
   the first in line could start, and as never ending when we ask what is to spare by then.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import inf
 from operator import itemgetter
-from typing import NamedTuple
 
-from sweepflow.plan import Allocation
-from sweepflow.scheduler.policy.model import Queue, Start
-from sweepflow.scheduler.policy.state import JobClass, QueueState, Started
+from sweepflow.scheduler.policy.line import JobClass
+from sweepflow.scheduler.policy.room import Placement, Room
+from sweepflow.scheduler.policy.services import end_of
+from sweepflow.scheduler.policy.state import QueueState, Started
 
 # Times closer than this (a third of a millisecond) are the same time: sums of estimates carry rounding.
 INSTANT = 1e-7
 _SLACK_PER_HOUR_RUN = 0.1
+_TIME = itemgetter(0)
+
+# When something comes free at the soonest, whether it is sure to by then, and what: a job's place, or a
+# mask of GPUs that are no longer reserved.
+_Release = tuple[float, bool, Started | int]
 
 
-class _Release(NamedTuple):
-    """When something comes free."""
-
-    soonest: float
-    latest: float
-
-
-class BackfillWindow(NamedTuple):
+@dataclass(slots=True)
+class BackfillWindow:
     job_class: JobClass
     # Any job may go ahead that takes at most this long.
-    window: float
-    gpus: frozenset[int]
-    # How many of those GPUs, and of its experiment's `max_parallel`, the first in line can do without.
-    spare_gpus: int
-    spare_places: float
+    hours: float
+    # The GPUs and the nodes that the first in line counts on, and how much of each thing that is counted.
+    gpus: int
+    nodes: set[str]
+    amounts: dict[str, int]
+    # What is sure to be free by then, and to be no longer reserved.
+    room: Room
+    opened: int
+    # Such a claim lets the users of services pass, since those end only when their users have run.
+    waits_for_service: bool
 
-    def first_to_pass(self, job_class: JobClass, allocation: Allocation) -> int | None:
-        """Return the class's most urgent job that can use `allocation` and not delay the first in line."""
-        has_place = self.spare_places >= 1 or job_class.experiment != self.job_class.experiment
-        if has_place and len(self.gpus.intersection(allocation.gpus)) <= self.spare_gpus:
-            return job_class.ranks[0]
-        return job_class.first_within(self.window + INSTANT) if self.window > 0 else None
+    def is_spared_by(self, placements: Sequence[Placement]) -> bool:
+        """Return whether jobs could stay in these places for ever and not delay the first in line."""
+        amounts, room, takes_gpus, counts = self.amounts, self.room, 0, []
+        for placement in placements:
+            takes_gpus |= placement.mask & self.gpus
+            if amounts:
+                counts += [count for count in placement.counts if count.name in amounts]
+        if not takes_gpus and not counts:
+            return True
+        for placement in placements:
+            room.take(placement)
+        spared = (
+            not takes_gpus and all(room.used[name] + amounts[name] <= limit for name, _, limit in counts)
+        ) or _fit(room, self.job_class, self.opened) is not None
+        for placement in placements:
+            room.give(placement)
+        return spared
 
 
-def can_claim(state: QueueState, job_class: JobClass) -> bool:
-    """Return whether waiting for running jobs is sure to make room. If not, idle GPUs would not help."""
-    if not job_class.width or (state.is_capped(job_class) and not _is_overtaken(state, job_class)):
-        return False
-    usable, most = state.reservations.access(job_class.demand).gpus, state.queue.most_together
-    return job_class.width <= most(usable) or job_class.width <= most(
-        usable.union(_returning(state, job_class))
+def backfill_window(state: QueueState, job_class: JobClass) -> BackfillWindow | None:
+    """Return the claim of the class's first turn. It has none unless running jobs' ends will make room."""
+    if job_class.caps and _waits_for_its_elders(state, job_class):
+        return None
+    releases = sorted(_releases(state, job_class), key=_TIME)
+    state.steps += 2 + len(releases) // 2
+    room, opened, sure_opened = state.room.copy(), 0, 0
+    start, placements, waits_for_service = inf, None, False
+    unsure: list[Placement] = []
+    for time, is_sure, what in releases:
+        if time > start + INSTANT:
+            break
+        if isinstance(what, int):
+            opened |= what
+            sure_opened |= what if is_sure else 0
+        else:
+            room.give(what.placement)
+            waits_for_service |= what.job.service and not what.stopping
+            if not is_sure:
+                unsure.append(what.placement)
+        if placements is None and (placements := _fit(room, job_class, opened)):
+            start = time
+    if placements is None or (job_class.later and _fit(state.room, job_class, 0)):
+        return None
+    gpus, nodes, amounts = 0, set(), dict[str, int]()
+    for shape, placement in zip(job_class.shapes, placements, strict=True):
+        nodes.add(node := placement.allocation.node)
+        for site in shape.sites:
+            if site.node == node:
+                gpus |= (
+                    (room.open_to(shape) if shape.beside else room.free) & site.mask & (shape.usable | opened)
+                )
+        for name, amount, _ in placement.counts:
+            amounts[name] = amounts.get(name, 0) + amount
+    for placement in unsure:
+        room.take(placement)
+    return BackfillWindow(
+        job_class, start - state.now, gpus, nodes, amounts, room, sure_opened, waits_for_service
     )
 
 
-def backfill_window(state: QueueState, job_class: JobClass, now: float) -> BackfillWindow:
-    gpus = _gpu_releases(state, job_class, now)
-    state.steps += 2 + len(gpus) // 2
-    if state.queue.nodes:
-        nodes = ({gpu: gpus[gpu] for gpu in node} for node in state.queue.by_node(sorted(gpus)))
-        gpus = min(
-            (node for node in nodes if len(node) >= job_class.width),
-            key=lambda node: _soonest(node, job_class),
-        )
-    start = _soonest(gpus, job_class)
-    spare_places = inf
-    if job_class.experiment is not None:
-        siblings = sorted(_release(state, run, now) for run in _siblings(state, job_class))
-        unused = state.queue.max_parallel[job_class.experiment] - len(siblings)
-        if unused <= 0:
-            start = max(start, siblings[-unused].soonest)
-        spare_places = unused + _sure_by(start, siblings) - 1
-    spare_gpus = max(0, _sure_by(start, gpus.values()) - job_class.width)
-    return BackfillWindow(job_class, start - now, frozenset(gpus), spare_gpus, spare_places)
+def _fit(room: Room, job_class: JobClass, opened: int) -> Sequence[Placement] | None:
+    if shape := job_class.only:
+        placement = room.place(shape, shape.usable | opened)
+        return (placement,) if placement else None
+    return room.place_all(job_class.shapes, opened=opened)
 
 
-def _soonest(gpus: dict[int, _Release], job_class: JobClass) -> float:
-    return sorted(release.soonest for release in gpus.values())[job_class.width - 1]
+def _waits_for_its_elders(state: QueueState, job_class: JobClass) -> bool:
+    """Return whether more urgent jobs alone fill a `max_parallel`. Idle GPUs would not help it then."""
+    for cap in job_class.caps:
+        if state.room.used[cap.name] + job_class.caps.count(cap) > cap.limit and not any(
+            run.rank > job_class.head and cap in run.placement.counts for run in state.running.values()
+        ):
+            return True
+    return False
 
 
-def _is_overtaken(state: QueueState, job_class: JobClass) -> bool:
-    """Return whether a less urgent job holds a place of `max_parallel`, and so is waited for."""
-    if job_class.experiment is None or state.queue.max_parallel[job_class.experiment] < 1:
-        return False
-    return any(run.rank > job_class.ranks[0] for run in _siblings(state, job_class))
-
-
-def _siblings(state: QueueState, job_class: JobClass) -> list[Started]:
-    return [run for run in state.running.values() if run.job.experiment == job_class.experiment]
-
-
-def _returning(state: QueueState, job_class: JobClass) -> dict[int, list[Started]]:
-    """Return other groups' GPUs that come back once some running jobs have ended, each with those jobs."""
-    reservations, running = state.reservations, state.running
-    last_runs = {
-        name: [running[key] for key in keys]
-        for name, keys in reservations.members.items()
-        if keys <= running.keys()
-    }
-    usable = reservations.access(job_class.demand).gpus
-    return {
-        gpu: [run for name in names for run in last_runs[name]]
-        for gpu, names in reservations.owners.items()
-        if gpu not in usable and names <= last_runs.keys()
-    }
-
-
-def _gpu_releases(state: QueueState, job_class: JobClass, now: float) -> dict[int, _Release]:
-    idle = _Release(now, now)
-    held = {gpu: _release(state, run, now) for gpu, run in state.holders.items()}
-    releases = {gpu: held.get(gpu, idle) for gpu in state.reservations.access(job_class.demand).gpus}
-    if state.reservations.owners:
-        for gpu, runs in _returning(state, job_class).items():
-            ends = [held.get(gpu, idle), *(_release(state, run, now) for run in runs)]
-            releases[gpu] = _Release(max(end.soonest for end in ends), max(end.latest for end in ends))
+def _releases(state: QueueState, job_class: JobClass) -> list[_Release]:
+    now, slack = state.now, state.queue.slack
+    releases: list[_Release] = []
+    for run in state.running.values():
+        if run.job.service and not run.stopping:
+            if run.job.key not in job_class.services:
+                releases.append((end_of(state, run), False, run))
+        elif run.due <= now or run.stopping:
+            releases.append((now, False, run))
+        elif slack and now > run.since:
+            earned = (now - run.since) * _SLACK_PER_HOUR_RUN
+            releases.append((run.due + (earned if earned < slack else slack), True, run))
+        else:
+            releases.append((run.due, True, run))
+    if state.shapes.reservations:
+        releases += list(_returning(state, job_class, releases))
     return releases
 
 
-def _release(state: QueueState, run: Started, now: float) -> _Release:
-    if run.due <= now:
-        return _Release(now, inf)
-    end = run.due + min(state.queue.slack, max(0.0, now - run.since) * _SLACK_PER_HOUR_RUN)
-    return _Release(end, end)
-
-
-def _sure_by(time: float, releases: Iterable[_Release]) -> int:
-    return sum(release.latest <= time + INSTANT for release in releases)
-
-
-def decide(queue: Queue, now: float) -> list[Start]:
-    """Return the jobs to start now. Asked again once they run, it starts nothing more."""
-    return [Start(run.job.key, run.allocation) for run in fill(QueueState(queue), now)]
-
-
-def fill(state: QueueState, now: float) -> list[Started]:
-    """Start all that may start. Each start can change who is first in line, so each gets a fresh look."""
-    started = []
-    while choice := min(_candidates(state, now), default=None):
-        rank, allocation, job_class = choice
-        started.append(state.start(job_class, rank, allocation, now))
-    return started
-
-
-def first_in_line(state: QueueState) -> JobClass | None:
-    """Return the class whose first job has the claim. The state must be filled."""
-    return next((job_class for job_class in _by_urgency(state) if can_claim(state, job_class)), None)
-
-
-def _candidates(state: QueueState, now: float) -> Iterator[tuple[int, Allocation, JobClass]]:
-    """Yield the rank and GPUs of a job from each class that could hold the next one to start."""
-    first: JobClass | None = None
-    claim: BackfillWindow | None = None
-    state.steps += 1 + len(state.ready) // 2
-    for job_class in _by_urgency(state):
-        rooms = state.allocations_for(job_class)
-        if not rooms:
-            if first is None and can_claim(state, job_class):
-                first = job_class
-        elif first is None:
-            yield job_class.ranks[0], rooms[0], job_class
-            return
-        else:
-            claim = claim or backfill_window(state, first, now)
-            passing = [
-                (rank, each) for each in rooms if (rank := claim.first_to_pass(job_class, each)) is not None
-            ]
-            if passing:
-                yield *min(passing, key=itemgetter(0)), job_class
-
-
-def _by_urgency(state: QueueState) -> list[JobClass]:
-    return sorted(state.ready, key=lambda job_class: job_class.ranks[0])
+def _returning(state: QueueState, job_class: JobClass, releases: Sequence[_Release]) -> Iterator[_Release]:
+    """Yield the reserved GPUs that come back once some running jobs have ended."""
+    reserved = state.shapes.reservations.get(job_class.owner)
+    last = (
+        {name: keys for name, keys in reserved.members.items() if keys <= state.running.keys()}
+        if reserved
+        else {}
+    )
+    if not reserved or not last:
+        return
+    ends = {what.job.key: (time, is_sure) for time, is_sure, what in releases if not isinstance(what, int)}
+    lent = state.shapes.lent_by(job_class.owner)
+    for gpu, names in reserved.groups.items():
+        keys = [key for name in names for key in last.get(name, ())]
+        if names <= last.keys() and not lent >> gpu & 1 and all(key in ends for key in keys):
+            yield max(ends[key][0] for key in keys), all(ends[key][1] for key in keys), 1 << gpu

@@ -9,6 +9,8 @@ from sweepflow.plan import Allocation, Resources
 # The owner of the jobs of the home that asks.
 OURS = ""
 
+StopReason = Literal["preempted", "unused", "idle"]
+
 
 @dataclass(frozen=True, slots=True)
 class QueuedJob:
@@ -73,7 +75,7 @@ class Owner:
     # The GPU-hours that it had lately used at the time `at`.
     use: float = 0.0
     at: float = 0.0
-    # The key of its most urgent job that is ready, and since when that has been so.
+    # A job for which others have been held back or stopped, and since when. It stays first in line.
     front: str = ""
     front_since: float = 0.0
 
@@ -102,7 +104,7 @@ class Queue:
     reservations: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # The most jobs of an experiment that run at once.
     max_parallel: Mapping[str, int] = field(default_factory=dict)
-    # The most jobs without GPUs that run at once.
+    # The most jobs without GPUs that run at once, for each owner. Services count neither here nor above.
     cpu_jobs: int = 8
     # GPUs that something outside the queue is using, with a word on what. Nobody knows until when.
     taken: Mapping[int, str] = field(default_factory=dict)
@@ -124,6 +126,19 @@ class Queue:
     owners: Mapping[str, Owner] = field(default_factory=dict)
     loans: tuple[Loan, ...] = ()
 
+    def owner(self, key: str) -> Owner:
+        return self.owners.get(key) or Owner(user=key)
+
+    def name_of(self, job: QueuedJob, seen_from: QueuedJob) -> str:
+        """Return what to call a job in a text about another."""
+        if job.owner != seen_from.owner:
+            user = self.owner(job.owner).user
+            is_own = user == self.owner(seen_from.owner).user
+            return "another job of yours" if is_own else f"{user or 'somebody'}'s job"
+        return (
+            job.key.removeprefix(f"{job.experiment}/") if job.experiment == seen_from.experiment else job.key
+        )
+
     def by_node(self, gpus: Iterable[int]) -> list[list[int]]:
         groups: dict[str | None, list[int]] = {}
         for gpu in gpus:
@@ -143,7 +158,7 @@ class Start:
 @dataclass(frozen=True, slots=True)
 class StopRequest:
     key: str
-    why: Literal["preempted", "unused", "idle"]
+    why: StopReason
     # In words, for the attempt's record.
     detail: str = ""
 
@@ -159,11 +174,14 @@ class TimeSlot(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
+    # The last attempt of each job that starts, other owners' too.
     slots: tuple[TimeSlot, ...]
     # Jobs that never start, each with the reason.
     blocked: Mapping[str, str]
     end: float
     lower_bound: float
+    # Earlier attempts: of jobs that are preempted, and of services that are stopped for a while.
+    interrupted: tuple[TimeSlot, ...] = ()
 
 
 def dependents(jobs: Iterable[QueuedJob]) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from sweepflow.scheduler.policy.backfill import INSTANT
-from sweepflow.scheduler.policy.model import Queue, QueuedJob
+from sweepflow.scheduler.policy.model import OURS, Queue, QueuedJob
 from sweepflow.scheduler.policy.simulation import NO_JITTER, Jitter, Simulator
 from sweepflow.scheduler.policy.state import Started
 
@@ -61,7 +61,8 @@ class Orders:
     def __init__(self, queue: Queue, experiments: Collection[str]) -> None:
         tiers: dict[int, list[QueuedJob]] = {}
         for job in sorted(queue.entries, key=lambda job: job.priority):
-            if job.experiment in experiments and job.key not in queue.running and isfinite(job.priority):
+            # A service starts in the turn of a user, so its own priority is of no account.
+            if _is_packed(job, queue, experiments) and isfinite(job.priority) and not job.service:
                 tiers.setdefault(floor(job.priority), []).append(job)
         # Where all jobs of a tier are alike and nothing waits on them, no order of it beats another.
         needed = {key for job in queue.entries for key in job.waits_on}
@@ -79,6 +80,10 @@ class Orders:
         return tuple(tuple(sorted(tier, key=key)) for tier in self.given)
 
 
+def _is_packed(job: QueuedJob, queue: Queue, experiments: Collection[str]) -> bool:
+    return job.owner == OURS and job.experiment in experiments and job.key not in queue.running
+
+
 def _varies(tier: Sequence[QueuedJob], needed: Collection[str]) -> bool:
     kinds = {
         (
@@ -87,6 +92,8 @@ def _varies(tier: Sequence[QueuedJob], needed: Collection[str]) -> bool:
             job.waits_on,
             job.experiment,
             job.reservation,
+            job.entry,
+            job.uses,
             job.key in needed and job.key,
         )
         for job in tier
@@ -196,7 +203,9 @@ class Evaluator:
 
     def forecast(self, queue: Queue) -> Score:
         simulator = self._play(queue, NO_JITTER)
-        last = {gpu: end for run, end in simulator.runs for gpu in run.allocation.gpus}
+        last = {
+            gpu: end for run, end in simulator.runs if run.job.owner == OURS for gpu in run.allocation.gpus
+        }
         end = self._end(simulator)
         return Score(end, fmean(last.values()) - self._now if last else end, simulator.runs)
 
@@ -221,7 +230,8 @@ class Evaluator:
         return simulator
 
     def _end(self, simulator: Simulator) -> float:
-        return max((end for _, end in simulator.runs), default=self._now) - self._now
+        ends = (end for run, end in simulator.ends.items() if run.job.owner == OURS)
+        return max(ends, default=self._now) - self._now
 
 
 def _jitter(queue: Queue, rng: Random) -> Jitter:
@@ -349,11 +359,7 @@ def pack(
     The same arguments give the same answer, and its forecast never ends later than the queue's own. Without
     `anneal`, only the rules of thumb are tried.
     """
-    priorities = {
-        job.key: job.priority
-        for job in queue.entries
-        if job.experiment in experiments and job.key not in queue.running
-    }
+    priorities = {job.key: job.priority for job in queue.entries if _is_packed(job, queue, experiments)}
     orders = Orders(queue, experiments)
     if orders.given and effort > 0:
         priorities |= Search(queue, now, orders, _BUDGET * effort).run(anneal=anneal)

@@ -1,170 +1,308 @@
 """A queue in a form that can be played forward: what is ready, what runs, and what is free."""
 
-from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import NamedTuple
 
 from sweepflow.plan import Allocation, Resources
-from sweepflow.scheduler.policy.model import Queue, QueuedJob
-from sweepflow.scheduler.policy.reservations import Demand, ReservedGpus
+from sweepflow.scheduler.policy.fairness import Turns
+from sweepflow.scheduler.policy.line import JobClass, Line, Needs
+from sweepflow.scheduler.policy.model import Queue, QueuedJob, StopReason, StopRequest, reachable
+from sweepflow.scheduler.policy.room import Placement, Shape
+from sweepflow.scheduler.policy.shapes import Shapes
 
-_BLOCK = 256
-
-
-class JobClass:
-    """Jobs that differ only in rank and length."""
-
-    def __init__(
-        self, resources: Resources, demand: Demand, experiment: str | None, hours: Sequence[float]
-    ) -> None:
-        self.demand = demand
-        self.width = resources.gpus
-        # Set only where the experiment has a `max_parallel`; other experiments share their classes.
-        self.experiment = experiment
-        self.ranks: list[int] = []
-        self._hours = hours
-        # The shortest job in each block of ranks. Without it, every gap in a schedule would
-        # be offered to each of the thousands of jobs that are too long for it.
-        self._shortest: dict[int, float] = {}
-
-    def add(self, rank: int) -> None:
-        insort(self.ranks, rank)
-        if self._shortest:
-            self._shortest.pop(rank // _BLOCK, None)
-
-    def remove(self, rank: int) -> None:
-        del self.ranks[bisect_left(self.ranks, rank)]
-        self._shortest.pop(rank // _BLOCK, None)
-
-    def first_within(self, limit: float) -> int | None:
-        """Return the most urgent job that takes at most `limit` hours."""
-        ranks, hours, low = self.ranks, self._hours, 0
-        while low < len(ranks):
-            block = ranks[low] // _BLOCK
-            high = bisect_left(ranks, (block + 1) * _BLOCK, low)
-            if block not in self._shortest:
-                self._shortest[block] = min(map(hours.__getitem__, ranks[low:high]))
-            if self._shortest[block] <= limit:
-                return next(rank for rank in ranks[low:high] if hours[rank] <= limit)
-            low = high
-        return None
+# An estimate beyond this, or one that is no length of time at all, counts as this.
+_LONGEST_HOURS = 1e6
 
 
-class Started(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Started:
     job: QueuedJob
     rank: int
-    allocation: Allocation
+    placement: Placement
     since: float
-    # When its estimate runs out.
+    # When its estimate runs out. A service is then ready.
     due: float
+    ready: bool = False
+    saved: float | None = None
+    stopping: str = ""
+    # It does not run yet, but has its place as soon as the jobs that are stopping have gone.
+    pending: bool = False
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.placement.allocation
+
+
+@dataclass(slots=True)
+class Service:
+    """A service and its users, among whom are the users of services that use it."""
+
+    rank: int
+    # Whether it could start, as far as pauses and its own dependencies go.
+    startable: bool = False
+    unended: int = 0
+    running: set[Started] = field(default_factory=set)
+    # The users that wait only for services and room, and their hours in all.
+    waiting: set[int] = field(default_factory=set)
+    hours: float = 0.0
+
+
+class Choice(NamedTuple):
+    """A turn that can be taken now, and where its jobs go."""
+
+    job_class: JobClass
+    rank: int
+    placements: Sequence[Placement]
 
 
 class QueueState:
-    """A queue as it is played forward. A job's rank is its place in `jobs`: by priority, then by entry."""
+    """A queue as it is played forward. A job's rank is its place in `jobs`: by priority, then by entry.
 
-    def __init__(self, queue: Queue) -> None:
+    Only the ranks of one owner's jobs may be compared, since each home lists the owners in its own order.
+    """
+
+    def __init__(self, queue: Queue, now: float) -> None:
         self.queue = queue
-        self.jobs = sorted(queue.entries, key=attrgetter("priority"))
+        self.now = now
+        self.jobs = [
+            job if 0 <= job.hours <= _LONGEST_HOURS else replace(job, hours=_LONGEST_HOURS)
+            for job in sorted(queue.entries, key=attrgetter("priority"))
+        ]
         self.ranks = {job.key: rank for rank, job in enumerate(self.jobs)}
-        self.reservations = ReservedGpus(queue)
-        self.free = set(self.reservations.gpus)
+        self.services = {job.key: Service(rank) for rank, job in enumerate(self.jobs) if job.service}
+        # For each user, its services that are in the queue.
+        self.services_of = self._find_users()
+        self.shapes = Shapes(queue, now, self.services_of)
+        self.room = self.shapes.empty.copy()
+        self.turns = Turns(queue, now)
+        self.line = Line(len(self.jobs))
         self.running: dict[str, Started] = {}
-        self.holders: dict[int, Started] = {}
-        # The classes that have a job in them.
-        self.ready: list[JobClass] = []
-        self.cpu_jobs = 0
-        self.parallel: Counter[str] = Counter()
+        # Those of them that are services, and those that are preemptible or on their way out.
+        self.serving: dict[str, Started] = {}
+        self.yielding: dict[str, Started] = {}
+        # What the present decision has started and stopped.
+        self.started: list[Started] = []
+        self.stops: list[StopRequest] = []
         # A measure of the work done on this state, so that a search can have a budget without a clock.
         self.steps = len(self.jobs)
-        self._hours = [job.hours for job in self.jobs]
-        self._classes: dict[tuple[object, ...], JobClass] = {}
+        # The ready and the running jobs of each gang that has ready ones.
+        self._gangs: dict[tuple[str, str], set[int]] = {}
+        self._fit_together: dict[tuple[Shape, ...], bool] = {}
         self._seat_running()
         self._line_up()
 
+    def advance(self, now: float) -> None:
+        if self.turns.are_taken:
+            self.turns.advance(((run.job.owner, run.allocation) for run in self.running.values()), now)
+        self.now = now
+        if self.shapes.loans and any(loan.until <= now for loan in self.shapes.loans):
+            self.shapes.loans = [loan for loan in self.shapes.loans if loan.until > now]
+            self._reopen()
+
     def make_ready(self, rank: int) -> None:
-        job_class = self._class_of(self.jobs[rank])
-        if not job_class.ranks:
-            self.ready.append(job_class)
-        job_class.add(rank)
-
-    def is_capped(self, job_class: JobClass) -> bool:
-        name = job_class.experiment
-        return name is not None and self.parallel[name] >= self.queue.max_parallel[name]
-
-    def allocations_for(self, job_class: JobClass) -> list[Allocation]:
-        """Return the GPUs that a job of this class would get now on each node with room, the best first.
-
-        Best is a node with its own reserved GPUs, then the fullest, which leaves room for wide jobs.
-        """
-        if job_class.width > len(self.free) or self.is_capped(job_class):
-            return []
-        if not job_class.width:
-            return [Allocation()] if self.cpu_jobs < self.queue.cpu_jobs else []
-        free = filter(self.free.__contains__, self.reservations.access(job_class.demand).preferred)
-        if not self.queue.nodes:
-            gpus = sorted(islice(free, job_class.width))
-            return [Allocation(tuple(gpus))] if len(gpus) == job_class.width else []
-        fitting = [gpus for gpus in self.queue.by_node(free) if len(gpus) >= job_class.width]
-        fitting.sort(key=lambda gpus: (gpus[0] not in self.reservations.owners, len(gpus)))
-        return [Allocation(tuple(sorted(gpus[: job_class.width]))) for gpus in fitting]
-
-    def start(self, job_class: JobClass, rank: int, allocation: Allocation, now: float) -> Started:
-        job_class.remove(rank)
-        if not job_class.ranks:
-            self.ready.remove(job_class)
+        """Take note that the job waits on no other job's end."""
         job = self.jobs[rank]
-        self.reservations.started(job)
-        run = Started(job, rank, allocation, now, now + job.hours)
-        self._seat(run)
-        return run
+        if job.service:
+            self.services[job.key].startable = True
+            self._line_up_users(job.key)
+        elif job.uses:
+            for each in self.services_of[job.key]:
+                self.services[each.key].waiting.add(rank)
+                self.services[each.key].hours += job.hours
+            self._line_up_user(rank)
+        elif job.gang:
+            self._gangs.setdefault((job.owner, job.gang), set()).add(rank)
+            self._line_up_gang(job.owner, job.gang)
+        else:
+            self.line.add(rank, job.owner, self.shapes.of(job), job.hours)
 
-    def end(self, run: Started) -> None:
-        del self.running[run.job.key]
-        self.parallel[run.job.experiment] -= 1
-        self.cpu_jobs -= not run.allocation.gpus
-        for gpu in run.allocation.gpus:
-            if self.holders.get(gpu) is run:
-                del self.holders[gpu]
-                self.free.add(gpu)
-        self.reservations.ended(run.job)
+    def make_serve(self, run: Started) -> None:
+        run.ready = True
+        self._line_up_users(run.job.key)
+
+    def members(self, rank: int) -> tuple[int, ...]:
+        """Return the jobs that start in the turn of this rank."""
+        return self.line.members.get(rank) or (rank,)
+
+    def start(self, choice: Choice, *, pending: bool = False) -> None:
+        members = self.members(choice.rank)
+        self.line.discard(choice.rank)
+        for rank, placement in zip(members, choice.placements, strict=True):
+            job = self.jobs[rank]
+            run = Started(job, rank, placement, self.now, self.now + job.hours, pending=pending)
+            self.started.append(run)
+            self._seat(run)
+        for run in self.started[-len(members) :]:
+            self._note_start(run)
+
+    def stop(self, run: Started, why: StopReason, detail: str = "") -> None:
+        """Ask for the job's end. It keeps what it has until `end`."""
+        run.stopping = why
+        self.yielding[run.job.key] = run
+        self.stops.append(StopRequest(run.job.key, why, detail))
+        if run.job.service:
+            self._line_up_users(run.job.key)
+
+    def end(self, run: Started, again: QueuedJob | None = None) -> None:
+        """Free what the job has. With `again`, it waits for another turn as that job."""
+        job, reserved = run.job, self.shapes.reservations.get(run.job.owner)
+        self._unseat(run)
+        if job.uses:
+            for each in self.services_of.get(job.key, ()):
+                self.services[each.key].running.discard(run)
+                self.services[each.key].unended -= again is None
+        elif job.gang and not job.service:
+            self.line.discard(run.rank)
+            self._gangs[job.owner, job.gang].discard(run.rank)
+            self._line_up_gang(job.owner, job.gang)
+        if reserved and (reserved.note_waiting(job, +1) if again else reserved.note_end(job)):
+            self._reopen()
+        if again:
+            self.jobs[run.rank] = again
+            if again.paused is None:
+                self.make_ready(run.rank)
+
+    @contextmanager
+    def without(self, runs: Sequence[Started]) -> Iterator[None]:
+        """Let the machine look as it will once these jobs have gone."""
+        for run in runs:
+            self._unseat(run)
+        try:
+            yield
+        finally:
+            for run in runs:
+                self._seat(run)
 
     def _seat(self, run: Started) -> None:
-        self.running[run.job.key] = run
-        self.parallel[run.job.experiment] += 1
-        self.cpu_jobs += not run.allocation.gpus
-        for gpu in run.allocation.gpus:
-            if gpu in self.reservations.gpus:
-                self.holders[gpu] = run
-                self.free.discard(gpu)
+        job = run.job
+        self.running[job.key] = run
+        self.room.take(run.placement)
+        if job.service:
+            self.serving[job.key] = run
+        if job.preemptible or run.stopping:
+            self.yielding[job.key] = run
+
+    def _unseat(self, run: Started) -> None:
+        key = run.job.key
+        del self.running[key]
+        self.room.give(run.placement)
+        self.serving.pop(key, None)
+        self.yielding.pop(key, None)
+
+    def _note_start(self, run: Started) -> None:
+        job, reserved = run.job, self.shapes.reservations.get(run.job.owner)
+        if job.service:
+            self.services[job.key].startable = False
+            self._line_up_users(job.key)
+        elif job.uses:
+            for each in self.services_of[job.key]:
+                service = self.services[each.key]
+                service.waiting.remove(run.rank)
+                service.hours -= job.hours
+                service.running.add(run)
+        elif job.gang:
+            self._line_up_gang(job.owner, job.gang)
+        if reserved and reserved.note_waiting(job, -1):
+            self._reopen()
+
+    def _reopen(self) -> None:
+        self.shapes.reopen()
+        self._fit_together.clear()
+        for owner, gang in self._gangs:
+            self._line_up_gang(owner, gang)
+
+    def _find_users(self) -> Mapping[str, Sequence[QueuedJob]]:
+        edges = {key: self.jobs[service.rank].uses for key, service in self.services.items()}
+        known: dict[tuple[str, ...], Sequence[QueuedJob]] = {}
+        found = {}
+        for job in self.jobs:
+            if job.uses and not job.service:
+                if job.uses not in known:
+                    ranks = sorted(self.ranks[key] for key in reachable(job.uses, edges) if key in edges)
+                    known[job.uses] = [self.jobs[rank] for rank in ranks]
+                found[job.key] = known[job.uses]
+                for each in known[job.uses]:
+                    self.services[each.key].unended += 1
+        return found
 
     def _seat_running(self) -> None:
-        runs = []
         for key, running in self.queue.running.items():
-            rank = self.ranks.get(key, -1)
+            rank, allocation = self.ranks.get(key, -1), running.allocation
             # A job whose entry has been removed still holds its GPUs, and may end at any moment.
-            job = (
-                self.jobs[rank] if rank >= 0 else QueuedJob(key, Resources(len(running.allocation.gpus)), 0.0)
+            job = self.jobs[rank] if rank >= 0 else QueuedJob(key, Resources(len(allocation.gpus)), 0.0)
+            placement, due = self.shapes.of_running(job, allocation), running.since + job.hours
+            run = Started(
+                job, rank, placement, running.since, due, running.ready, running.saved, running.stopping
             )
-            runs.append(Started(job, rank, running.allocation, running.since, running.since + job.hours))
-        # Where two jobs name one GPU, as during a hand-over, the one that ends last holds it.
-        for run in sorted(runs, key=attrgetter("due", "rank")):
             self._seat(run)
+            for each in self.services_of.get(key, ()):
+                self.services[each.key].running.add(run)
+            if job.gang and not job.uses and not job.service:
+                self._gangs.setdefault((job.owner, job.gang), set()).add(rank)
 
     def _line_up(self) -> None:
         running, keys = self.running, self.ranks.keys()
-        for rank, job in enumerate(self.jobs):
-            if job.paused is None and job.key not in running and keys.isdisjoint(job.waits_on):
+        ready = [
+            (rank, job)
+            for rank, job in enumerate(self.jobs)
+            if job.paused is None and job.key not in running and keys.isdisjoint(job.waits_on)
+        ]
+        for _, job in ready if self.services else ():
+            if job.service:
+                self.services[job.key].startable = True
+        for rank, job in ready:
+            if job.gang and not job.uses and not job.service:
+                self._gangs.setdefault((job.owner, job.gang), set()).add(rank)
+            elif not job.service:
                 self.make_ready(rank)
+        for owner, gang in self._gangs:
+            self._line_up_gang(owner, gang)
 
-    def _class_of(self, job: QueuedJob) -> JobClass:
-        experiment = job.experiment if job.experiment in self.queue.max_parallel else None
-        wide = self.reservations.wide.get(job.key)
-        key = (job.resources, job.reservation, experiment, wide)
-        job_class = self._classes.get(key)
-        if job_class is None:
-            demand = wide or Demand(job.resources.gpus, job.reservation, None)
-            job_class = self._classes[key] = JobClass(job.resources, demand, experiment, self._hours)
-        return job_class
+    def _line_up_gang(self, owner: str, gang: str) -> None:
+        """Give a gang's ready jobs one turn, at the rank of its first job, unless they never fit together."""
+        ranks = sorted(self._gangs[owner, gang])
+        for rank in ranks:
+            self.line.discard(rank)
+        ready = [rank for rank in ranks if self.jobs[rank].key not in self.running]
+        if not ready:
+            return
+        shapes = {rank: self.shapes.of(self.jobs[rank]) for rank in ranks}
+        if (together := tuple(shapes.values())) not in self._fit_together:
+            self._fit_together[together] = self.shapes.empty.place_all(together) is not None
+        if self._fit_together[together]:
+            needs = Needs(tuple(shapes[rank] for rank in ready)) if len(ready) > 1 else shapes[ready[0]]
+            self.line.add(ranks[0], owner, needs, max(self.jobs[rank].hours for rank in ready))
+            self.line.members[ranks[0]] = tuple(ready)
+        else:
+            for rank in ready:
+                self.line.add(rank, owner, shapes[rank], self.jobs[rank].hours)
+
+    def _line_up_users(self, service: str) -> None:
+        for rank in self.services[service].waiting:
+            self._line_up_user(rank)
+
+    def _line_up_user(self, rank: int) -> None:
+        """Give the job a turn for itself if its services serve, or else for those that can be started."""
+        job, serving = self.jobs[rank], self.serving
+        self.line.discard(rank)
+        services = self.services_of[job.key]
+        down = [each for each in services if each.key not in serving]
+        if (
+            any(key not in self.services for each in (job, *services) for key in each.uses)
+            or not all(self.services[each.key].startable for each in down)
+            or any(serving[each.key].stopping for each in services if each.key in serving)
+        ):
+            return
+        up = tuple(each.key for each in services if each.key in serving)
+        ready = {key for key in up if serving[key].ready}
+        if len(ready) == len(services):
+            self.line.add(rank, job.owner, Needs((self.shapes.of(job),), (), up), job.hours)
+            return
+        first = [each for each in down if ready.issuperset(each.uses)]
+        later = [*(each for each in down if not ready.issuperset(each.uses)), job]
+        now, then = (tuple(self.shapes.of(each, job) for each in jobs) for jobs in (first, later))
+        self.line.add(rank, job.owner, Needs(now, then, up), job.hours)
+        self.line.members[rank] = tuple(self.ranks[each.key] for each in first)
