@@ -40,6 +40,6 @@ def test_the_loss_of_a_forked_guard_is_noticed(bench, server):
 def test_a_secret_in_the_schedulers_environment_is_not_in_the_guards(bench, monkeypatch, request):
     monkeypatch.setenv("HF_TOKEN", "hf_0123")
     request.getfixturevalue("server")
-    bench.open({"a": {"run": WAIT}, "b": {"secrets": ["HF_TOKEN"]}}).in_background("a")
+    bench.open({"a": {"run": WAIT}, "b": {"env": {"HF_TOKEN": {"secret": "HF_TOKEN"}}}}).in_background("a")
     guard = guard_of(psutil.Process(bench.study.started("a").pid))
     assert ("HF_TOKEN" in guard.environ(), guard.ppid()) == (False, os.getpid())

@@ -34,7 +34,8 @@ def test_frameworks_are_told_the_share_and_the_cores(bench, tmp_path, version, l
     bench.open({"a": {"run": run, "gpu_memory": "20GB", "cpus": 1, "env": env}}).try_once("a")
     seen = variables(bench, "a")
     assert (seen["SWEEPFLOW_GPU_SHARE"], seen["TF_FORCE_GPU_ALLOW_GROWTH"]) == ("0.25", "true")
-    assert 0.24 < float(fraction := seen["XLA_PYTHON_CLIENT_MEM_FRACTION"]) < 0.25
+    fraction = seen["XLA_PYTHON_CLIENT_MEM_FRACTION"]
+    assert 0.24 < float(fraction) < 0.25
     limit = f",per_process_memory_fraction:{fraction}" if limited else ""
     assert seen["PYTORCH_CUDA_ALLOC_CONF"] == f"expandable_segments:True{limit}"
     assert (seen["OMP_NUM_THREADS"], seen["MKL_NUM_THREADS"]) == ("1", "7")

@@ -163,7 +163,7 @@ def mixed_queue(seed, homes=1):
     """Jobs of every shape. Each of them fits the machine beside its services."""
     rng = Random(seed)
     names = rng.choice([[""], [""], ["n1", "n2"]])
-    nodes = {gpu: name for gpu, name in enumerate(name for name in names for _ in range(8 // len(names)))}
+    nodes = dict(enumerate(name for name in names for _ in range(8 // len(names))))
     cards = {gpu: rng.choice([24, 80, 80]) * GB for gpu in nodes} | {0: 80 * GB}
     owners = {OURS: Owner("ada", "a"), "b": Owner("bob", "b", rng.uniform(0, 9)), "c": Owner("ada", "c")}
     owners = dict(list(owners.items())[:homes])
