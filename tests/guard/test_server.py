@@ -13,8 +13,9 @@ from tests.support.lab import WAIT, guard_of
 @pytest.fixture
 def server(lab, monkeypatch):
     monkeypatch.setenv(SERVER_VARIABLE, "")
+    before = set(psutil.Process().children())
     start_server()
-    (found,) = [each for each in psutil.Process().children() if "--serve" in each.cmdline()]
+    (found,) = set(psutil.Process().children()) - before
     yield found
     if found.is_running():
         found.kill()

@@ -15,6 +15,7 @@ from sweepflow.resources.nodes import Node
 from sweepflow.resources.readings import DriverReading
 from sweepflow.state.fit import unschedulable
 from sweepflow.status.devices import devices
+from sweepflow.status.machine import machine_state
 from tests.resources.support import MISMATCH, MISMATCH_WORDS, busy, idle, leases, set_driver
 from tests.support.waiting import until
 
@@ -59,7 +60,8 @@ def test_gpu_jobs_wait_and_others_run(bench, fake_gpus, monkeypatch, setting, se
     wrong = [each for each in examine(bench.lab.home) if each.level == "wrong" and each.check == "GPUs"]
     assert [MISMATCH_WORDS in each.message for each in wrong] == [True]
     run_state = Target.named("bench", None).run_state()
-    shown = [MISMATCH_WORDS in device.taken for device in devices([run_state], [run_state])]
+    everyone = machine_state(bench.lab.home, run_state.context.machine)
+    shown = [MISMATCH_WORDS in device.taken for device in devices([run_state], [run_state], {}, everyone)]
     assert shown == ([True, True] if seen_before or setting != "auto" else [])
 
     fake_gpus(idle(1), idle(2))

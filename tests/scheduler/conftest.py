@@ -7,6 +7,6 @@ from tests.support.dispatcher import Dispatcher
 def dispatcher(lab):
     dispatcher = Dispatcher(lab.home)
     yield dispatcher
-    for probe in (lab.root / "probes").glob("*"):
+    for probe in (lab.root / "probes").glob("*/"):
         (probe / "go").touch()
     dispatcher.close()

@@ -3,7 +3,9 @@
 import os
 import signal
 
+from sweepflow.catalog.registry import choose, compile_source
 from sweepflow.guard import causes
+from sweepflow.plan import Source
 from tests.resources.support import busy
 from tests.support.serving import service, user
 
@@ -28,6 +30,7 @@ def test_servers_that_fill_the_machine_take_turns_and_a_change_makes_their_users
     dispatcher.finish()
     assert (len(study.record("server-a").attempts), study.record("server-a").earlier) == (1, 0)
     study.write(jobs | {"server": service(matrix=models, gpus=2, env={"BITS": 4})})
+    choose(lab.home, compile_source(lab.home, Source(str(study.file))))
     assert study.states()["score-a-1"] == "stale"
 
 

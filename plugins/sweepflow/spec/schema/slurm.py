@@ -49,6 +49,7 @@ OWN: dict[str, Callable[[Any], Any]] = {
     "time_factor": factor,
     "mode": convert.choice("array", "jobs"),
     "bundle": convert.positive_count,
+    "shards": convert.positive_count,
     "log_dir": line,
     "srun": convert.boolean,
 }
