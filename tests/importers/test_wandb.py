@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from sweepflow.plan import LateValues
+from sweepflow.spec import at_start
 from tests.importers.support import file_with, imported, own_command, refusal
 from tests.spec.support import argv
 from tests.spec.test_config import written
@@ -103,13 +105,13 @@ def test_the_result_is_utf8_in_any_locale(sweep, lab):
 
 def test_what_has_no_counterpart_is_named(sweep, lab):
     file = sweep(
-        "early_terminate: {type: hyperband}\nmetric: {name: f1, target: 1}\n"
+        "early_terminate: {type: hyperband, strict: true}\nmetric: {name: f1, target: 1}\n"
         "parameters: {a: {values: [1, 2]}}",
         "bayes",
     )
     process = lab.spawn("import", file, "--from", "wandb", "--count", 9)
     out, err = process.communicate()
-    for word in ("Bayesian", "early_terminate", "metric.target", "only 2 different"):
+    for word in ("Bayesian", "early_terminate.strict", "metric.target", "only 2 different"):
         assert word in out and word in err
     assert len(lab.json("plan", file_with(lab.folder / "new.yaml", out))["jobs"]) == 2
 
@@ -127,3 +129,34 @@ def test_what_has_no_counterpart_is_named(sweep, lab):
 )
 def test_mistakes(text, words, sweep):
     assert words in refusal("wandb", sweep(text))
+
+
+@pytest.mark.parametrize(("macro", "prefix"), [("args_override_hydra", "++"), ("args_append_hydra", "+")])
+def test_hydras_macros(sweep, macro, prefix):
+    text = f'command: [python, "${{program}}", "${{{macro}}}"]\nparameters: {{depth: {{values: [2, 4]}}}}'
+    jobs = imported("wandb", sweep(text)).plan.jobs
+    assert list(map(words, jobs)) == [["t.py", f"{prefix}depth={depth}"] for depth in (2, 4)]
+
+
+@pytest.mark.parametrize(
+    ("hyperband", "expected"),
+    [
+        ("min_iter: 2", (20, 2, None)),
+        ("max_iter: 27, s: 2", (27, 3, None)),
+        ("min_iter: 30, eta: 2", (240, 30, 0.5)),
+    ],
+)
+@pytest.mark.parametrize("more", ["", ", resume: {value: null}"])
+def test_bayes_and_early_terminate_become_a_search(sweep, hyperband, expected, more):
+    text = (
+        f"metric: {{name: f1, goal: maximize}}\nearly_terminate: {{type: hyperband, {hyperband}}}\n"
+        f"parameters: {{opt.lr: {{min: 0.1, max: 0.9}}, epochs: {{value: 20}}{more}}}"
+    )
+    plan = imported("wandb", sweep(text, "bayes"), count=5).plan
+    stop = plan.searches["train"].early_stop
+    assert (stop.steps, stop.min_steps, stop.keep) == expected
+    job = at_start(
+        plan.jobs[4], env={}, attempt=1, oom_count=0, resume="", late=LateValues(axes={"opt.lr": 0.25})
+    )
+    assert words(job) == ["t.py", "--opt.lr=0.25", "--epochs=20"]
+    assert written(job).items() >= {"opt.lr": {"value": 0.25}, "epochs": {"value": 20}}.items()

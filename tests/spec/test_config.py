@@ -112,7 +112,6 @@ def test_an_old_boolean_in_a_base_is_pointed_out() -> None:
 
 def test_mistakes() -> None:
     refused(entry("config: nowhere.yaml"), "cannot read /project/nowhere.yaml", line=3)
-    refused(entry("config: b.yaml"), "b.yaml:2", "twice", files={"/project/b.yaml": "a: 1\na: 2"})
     refused(entry("config: b.yaml"), "must be a mapping", files={"/project/b.yaml": "- 1"})
     refused(entry("config: {lr: 1}"), "under 'set'", line=3)
     refused(entry("config: {set: 3}"), "'set' must be a mapping")

@@ -89,6 +89,10 @@ def test_any_editor_gives_the_same_plan(kind: str) -> None:
     ids=range(9),
 )
 def test_a_broken_file_is_named(kind: str, data: bytes, words: str, line: int | None) -> None:
+    if kind in ("config", "args_from") and words in ("empty", "lines 2 and 3"):
+        # Another program's settings are read as that program reads them.
+        assert [each.line for each in FILES[kind](data).warnings] == ([line] if data else [])
+        return
     with pytest.raises(SpecError, match=words) as caught:
         FILES[kind](data)
     assert [(each.file, each.line) for each in caught.value.problems] == [("/project/f.yaml", line)]

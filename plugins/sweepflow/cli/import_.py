@@ -9,7 +9,7 @@ from typer import Argument, Option
 from sweepflow.cli.output import remark
 from sweepflow.util.words import count as counted
 
-Tool = Literal["fob", "wandb", "open-instruct"]
+Tool = Literal["fob", "wandb", "open-instruct", "sbatch"]
 
 
 def import_(
@@ -19,7 +19,10 @@ def import_(
     nodes: Annotated[
         int | None, Option(min=1, metavar="N", help="open-instruct: nodes for each run, at the same batch.")
     ] = None,
-    count: Annotated[int | None, Option(min=1, metavar="N", help="wandb: how many points to draw.")] = None,
+    count: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="wandb: how many points to draw. sbatch: the array's size."),
+    ] = None,
     checkout: Annotated[
         Path | None, Option(metavar="DIR", help="fob: its source, for each task's devices and time.")
     ] = None,
@@ -31,7 +34,7 @@ def import_(
         Option("--arg", metavar="KEY=VALUE", help="open-instruct: an override; a list of values is an axis."),
     ] = None,
 ) -> None:
-    """Print an experiment file for a sweep of FOB, Weights & Biases or open-instruct."""
+    """Print an experiment file for a sweep of FOB, Weights & Biases or open-instruct, or an sbatch script."""
     from sweepflow.importers.common import ImportOptions
     from sweepflow.importers.translate import translate
 

@@ -1,6 +1,7 @@
 """What the importers share: reading another tool's file, noting what is lost, and writing YAML."""
 
 import re
+import textwrap
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ _WIDTH = 110
 _WORD = re.compile(r"(?!(?i:yes|no|on|off)\Z)(?:-(?=\S)|[\w/.$])[\w./+=@-]*", re.ASCII).fullmatch
 _LINE = re.compile(r"(?!.*(?:: | #|[:\s]\Z))[\w/.$][ -~]*", re.ASCII).fullmatch
 # Under these, each entry gets a line of its own however short it is.
-_SPREAD = ("jobs", "matrix", "args", "let", "point", "axes")
+_SPREAD = ("jobs", "matrix", "args", "let", "point", "axes", "zip")
 
 _MOST_COMPARED = 200
 _CONSTANTS = ("true", "false", "none", "True", "False", "None")
@@ -43,6 +44,14 @@ def as_experiment(top: dict[str, Any]) -> str:
 
 def _entry(key: Any, value: Any, indent: str, spread: bool = False) -> Iterator[str]:
     head = f"{indent}{_flow(key)}:"
+    if (
+        isinstance(value, Code)
+        and value.endswith("\n")
+        and value.replace("\n", "").replace("\t", "").isprintable()
+    ):
+        yield f"{head} |2" if value[0].isspace() else f"{head} |"
+        yield textwrap.indent(value.rstrip("\n"), indent + "  ")
+        return
     line = f"{head} {_inline(value)}"
     spread = (spread or key in _SPREAD) and isinstance(value, dict)
     rows = isinstance(value, list) and len(value) > 1 and all(isinstance(item, dict) for item in value)

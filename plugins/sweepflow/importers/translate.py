@@ -8,7 +8,7 @@ from typing import Any
 
 from sweepflow import spec
 from sweepflow.errors import SpecError, UsageError
-from sweepflow.importers import fob, open_instruct, wandb
+from sweepflow.importers import fob, open_instruct, sbatch, wandb
 from sweepflow.importers.common import ImportNotes, ImportOptions, as_experiment
 from sweepflow.plan import Plan, Source
 from sweepflow.spec.parse.problems import Mistake, Problems
@@ -17,6 +17,7 @@ from sweepflow.spec.parse.problems import Mistake, Problems
 _TOOLS: dict[str, tuple[Callable[[ImportOptions, ImportNotes], dict[str, Any]], tuple[str, ...]]] = {
     "fob": (fob.experiment, ("checkout",)),
     "wandb": (wandb.experiment, ("count",)),
+    "sbatch": (sbatch.experiment, ("count",)),
     "open-instruct": (open_instruct.experiment, ("nodes", "configs", "overrides")),
 }
 _OPTIONS = {

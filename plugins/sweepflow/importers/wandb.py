@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
+from sweepflow.importers import wandb_search
 from sweepflow.importers.common import (
     Code,
     ImportNotes,
@@ -27,7 +28,7 @@ from sweepflow.spec.schema import convert
 _KEYS = ("value", "values", "probabilities", "distribution", "min", "max", "mu", "sigma", "q", "parameters")
 _RANGES = ("uniform", "log_uniform", "log_uniform_values", "inv_log_uniform", "inv_log_uniform_values")
 _DISTRIBUTIONS = (*_RANGES, "int_uniform", "normal", "log_normal")
-_OURS = ("zip", "sample", "point")
+_OURS = ("zip", "sample", "point", "trial")
 
 _DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
 _STYLES = {
@@ -35,6 +36,8 @@ _STYLES = {
     "args_no_boolean_flags": ["equals", "python"],
     "args_no_equals": ["booleans", "python"],
     "args_no_hyphens": ["hydra"],
+    "args_append_hydra": ["hydra", "append"],
+    "args_override_hydra": ["hydra", "override"],
 }
 _WORDS = {
     "interpreter": "python",
@@ -44,7 +47,7 @@ _WORDS = {
 _MACRO = re.compile(r"\$\{(env|program|interpreter|args\w*|envvar:\w+)\}", re.ASCII)
 
 _KNOWN = (
-    *("program", "command", "method", "parameters", "metric", "run_cap"),
+    *("program", "command", "method", "parameters", "metric", "run_cap", "early_terminate"),
     *("name", "description", "project", "entity"),
 )
 _METHOD = convert.choice("grid", "random", "bayes")
@@ -224,25 +227,29 @@ def experiment(request: ImportOptions, reading: ImportNotes) -> dict[str, Any]:
     if top.get("method") is None:
         raise Mistake("the sweep names no 'method'", "add method: grid, random or bayes", top.place)
     method = field_of(top, "method", _METHOD)
-    if method == "bayes":
-        reading.note(
-            "Bayesian search has no counterpart: the points are drawn at random from the same ranges"
-        )
     space = Space(method == "grid", reading)
     point = space.point(top["parameters"])
     keys = job_keys(top, reading, space.is_nested)
+    matrix = _matrix(top, space, request, reading)
+    if method == "bayes" and space.axes and wandb_search.can_use_tpe(top, space.axes, reading):
+        matrix["sample"] = {"method": "tpe", **matrix["sample"]}
+        keys["config"] = wandb_search.config_at_start(keys["config"], point)
+    early_stop = wandb_search.early_stop(top, point, reading)
+    if early_stop or "method" in matrix.get("sample", ()):
+        reading.note("the metric is read from a job's files or output, not from wandb.log: set 'metrics'")
     if "args" in keys and _has_null([point, space.axes]):
         reading.note("a parameter that is null gives no argument, where W&B would have passed None")
     if request.gpus is None:
         reading.note("a sweep does not say how many GPUs a run needs, so each gets 1: change 'gpus'")
     train = {
-        "matrix": _matrix(top, space, request, reading),
+        "matrix": matrix,
         "let": {"point": point},
         **keys,
         # Where an agent tells wandb.init the values for wandb.config.
         "env": {} if "file" in keys["config"] else {"WANDB_SWEEP_PARAM_PATH": expression("job.config")},
         "tracking": {"tools": "wandb", "group": top["name"]} if top.get("name") else "wandb",
         "gpus": 1 if request.gpus is None else request.gpus,
+        "early_stop": early_stop,
     }
     return {
         "description": top.get("description"),

@@ -1,7 +1,6 @@
 """Metrics in CSV: a column for each, or a row for each under `metric,value`."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -14,21 +13,14 @@ from sweepflow.metrics.numbers import is_blank, number_in
 from sweepflow.metrics.parser import Parser, text_of
 from sweepflow.metrics.readings import Unreadable
 from sweepflow.metrics.rows import Rows
+from sweepflow.util.csvtext import TOTALS, Line, delimiter_of, split_lines
 
-_DELIMITERS = "\t;|,"
-# How much of a file is tried with each of them.
-_SAMPLE = 100_000
-# As a spreadsheet labels its last row. In lower case, `total` may well be a metric.
-_TOTALS = ("Total", "Total:", "TOTAL", "Grand Total")
 # Decimal mark -> a number with its thousands marked.
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,'_\s])\d{3}((?P=mark)\d{3})*(\.\d+)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.'\s])\d{3}((?P=mark)\d{3})*(,\d+)?"),
 }
 _PLAIN = re.compile(r"-?[0-9]++(\.[0-9]++)?(e[+-]?[0-9]++)?").fullmatch
-
-# A line's number and its cells.
-Line = tuple[int, list[str]]
 
 
 class CsvParser(Parser):
@@ -76,7 +68,7 @@ class CsvParser(Parser):
     def lines(self, text: str) -> list[Line]:
         """Return the next piece's rows of data."""
         try:
-            lines = _lines(text, self.delimiter, self.lines_read) if self.header else self._begin(text)
+            lines = split_lines(text, self.delimiter, self.lines_read) if self.header else self._begin(text)
         except csv.Error as error:
             raise Unreadable(f"it is not CSV ({error})") from None
         self.lines_read += text.count("\n")
@@ -86,14 +78,13 @@ class CsvParser(Parser):
                 raise Unreadable(
                     f"line {number} has {len(cells)} cells, and the header has {len(self.header)}"
                 )
-        if lines and lines[-1][1][0] in _TOTALS:
+        if lines and lines[-1][1][0] in TOTALS:
             lines.pop()
         return lines
 
     def _begin(self, text: str) -> list[Line]:
         """Find the delimiter and the header, and return the lines below it."""
-        start = (len(text) > _SAMPLE and text[:_SAMPLE].rpartition("\n")[0]) or text
-        self.delimiter = max(_DELIMITERS, key=lambda each: _fit(_table(start, each)))
+        self.delimiter = delimiter_of(text, _table)
         if not (lines := _table(text, self.delimiter, self.lines_read)):
             return []
         (number, self.header), *rest = lines
@@ -147,16 +138,9 @@ def _is_aside(name: str) -> bool:
     return names.is_setting(name) or names.is_numeric_label(name)
 
 
-def _lines(text: str, delimiter: str, before: int) -> list[Line]:
-    """Return the lines, less comments and empty rows."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines = [(before + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [line for line in lines if any(line[1]) and not line[1][0].startswith(("# ", "#{", "sep="))]
-
-
 def _table(text: str, delimiter: str, before: int = 0) -> list[Line]:
     """Return the lines from the header on. Titles above it are left out."""
-    lines = _lines(text, delimiter, before)
+    lines = split_lines(text, delimiter, before)
     first = next((place for place, line in enumerate(lines) if any(map(_is_number, line[1]))), len(lines))
     widths = [sum(not is_blank(cell) for cell in cells) for _, cells in lines[:first]]
     widest = max(widths, default=0)
@@ -179,12 +163,6 @@ def _is_data(header: list[str], below: list[str]) -> bool:
         name.isdigit() and _is_number(cell) and not cell.isdigit() for name, cell in pairs if _is_number(name)
     )
     return not names_numbers and not (counts and not all(_is_number(name) for name, _ in pairs))
-
-
-def _fit(lines: list[Line]) -> tuple[bool, int]:
-    """The true delimiter splits the header, and the other lines as much."""
-    width = len(lines[0][1]) if lines else 0
-    return width > 1, sum(len(cells) == width for _, cells in lines)
 
 
 def _spellings(cells: dict[int, str]) -> dict[str, dict[int, float]]:

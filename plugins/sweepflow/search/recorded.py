@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from sweepflow.errors import UsageError
 from sweepflow.metrics import Unreadable
-from sweepflow.metrics.csvlog import CsvParser, Line
+from sweepflow.metrics.csvlog import CsvParser
 from sweepflow.metrics.parser import text_of
 from sweepflow.plan import Job, Plan
 from sweepflow.search.model import TrialState
 from sweepflow.search.reading import readings_of, state_of
 from sweepflow.store.experiment import Experiment
 from sweepflow.store.records import Attempt
+from sweepflow.util.csvtext import Line
 from sweepflow.util.words import closest, some
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from sweepflow.errors import UsageError
 from sweepflow.plan import Job, Plan, Source
 from sweepflow.spec.flat import FlatPlan
-from sweepflow.spec.jobs import dependencies, searches, services
+from sweepflow.spec.jobs import dependencies, lint, searches, services
 from sweepflow.spec.jobs.build import JobBuilder, size_of
 from sweepflow.spec.jobs.dependencies import Linker
 from sweepflow.spec.jobs.draft import Draft
@@ -38,7 +38,8 @@ class Compiler:
         self._problems = problems
         self._name = top.name(path.stem, self._variants)
         self._root = str(runs / self._name)
-        self._renderer = CommandRenderer(self._root, Sources(path.parent, read, problems), problems)
+        self._sources = Sources(path.parent, read, problems)
+        self._renderer = CommandRenderer(self._root, self._sources, problems)
         self._drafts: list[Draft] = []
 
     def plan(self, site: Site) -> Plan:
@@ -59,6 +60,7 @@ class Compiler:
         jobs = dependencies.with_producers(builder.build_all(self._drafts, shapes), self._root)
         self._check_cycles(jobs)
         jobs = jobs if self._problems.found else services.with_inherited(jobs, self._root)
+        self._lint(by_entry, jobs, reservations.real, cluster.plan_fields)
         report = top.report(jobs)
         return Plan(
             name=self._name,
@@ -85,7 +87,7 @@ class Compiler:
         return [origin for part, (low, high) in parts.items() for origin in origins(part, low + high)]
 
     def _linked_drafts(self, builder: JobBuilder) -> dict[JobEntry, list[Draft]]:
-        by_entry = expand_jobs(self._top, self._root, self._problems)
+        by_entry = expand_jobs(self._top, self._root, self._sources, self._problems)
         linker = Linker(by_entry, lambda: self._top.repeats, self._problems)
         self._foresee_limits(by_entry, linker, builder)
         linker.link_all()
@@ -120,6 +122,20 @@ class Compiler:
             if more := limits.foreseen(drafts, size):
                 limits.PLAN_SIZE.check(text := text + more, "the plan's jobs would take about", entry.place)
         self._top.params.read = read
+
+    def _lint(
+        self,
+        entries: Iterable[JobEntry],
+        jobs: list[Job],
+        reserved: Iterable[str],
+        cluster: Mapping[str, Any],
+    ) -> None:
+        is_for_slurm = cluster["backend"] == "slurm" or bool(cluster.get("slurm"))
+        for entry in entries:
+            lint.check_entry(entry, is_for_slurm or "slurm" in entry.clusters, self._problems)
+        declared = keys.section(self._top.written, "reservations", self._problems)
+        places = {name: place for name, _, place in declared if name in reserved}
+        lint.check_reservations(places, {job.reservation for job in jobs}, self._problems)
 
     def _check_cycles(self, jobs: list[Job]) -> None:
         entries = {draft.id: draft.entry for draft in self._drafts}

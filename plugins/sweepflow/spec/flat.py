@@ -7,7 +7,7 @@ from typing import Any
 
 from sweepflow.plan import Gate, Job, Plan, Source
 from sweepflow.spec.expr import paths, variables
-from sweepflow.spec.jobs import dependencies, fingerprints, ids
+from sweepflow.spec.jobs import dependencies, fingerprints, ids, lint
 from sweepflow.spec.matrix import points
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.problems import Mistake, Problems, closest, suggest
@@ -154,6 +154,7 @@ class FlatPlan:
     def _job(self, job_id: str, mapping: Map, reservation: str | None, root: str) -> Job:
         get = partial(self._get, mapping)
         text, written = self._command(job_id, mapping)
+        lint.check_script(text, mapping.place, self._problems, is_for_slurm=True)
         cwd = get("cwd", _path, self._cwd)
         env, secrets = get("env", _env, ({}, {}))
         inputs = get("inputs", lambda value: tuple(paths.files(paths.typed(value))), ())

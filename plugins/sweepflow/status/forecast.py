@@ -147,7 +147,10 @@ def _resized(machine: Machine, size: int | None) -> Machine:
         return machine
     kept = machine.indices[:size]
     indices = (*kept, *range(kept[-1] + 1, kept[-1] + 1 + (size or 0) - len(kept)))
-    return replace(machine, gpus=tuple(Gpu(index, f"imagined-{index}") for index in indices), kind="virtual")
+    # One that is added is as large as the last that there is.
+    memory = {gpu.index: gpu.memory for gpu in machine.gpus}
+    gpus = (Gpu(index, f"imagined-{index}", memory=memory.get(index, memory[kept[-1]])) for index in indices)
+    return replace(machine, gpus=tuple(gpus), kind="virtual")
 
 
 def _as_if_local(plan: Plan, notes: list[str]) -> Plan:

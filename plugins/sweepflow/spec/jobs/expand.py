@@ -9,15 +9,18 @@ from sweepflow.spec.jobs.entry import Entries, JobEntry, compile_checked
 from sweepflow.spec.matrix.expand import Expansion, Matrix
 from sweepflow.spec.matrix.points import Point
 from sweepflow.spec.parse import limits
+from sweepflow.spec.parse.document import Sources
 from sweepflow.spec.parse.problems import Abandoned, Mistake, Problems, TooLarge
 from sweepflow.spec.parse.values import Map, Place, as_text
 from sweepflow.spec.schema import overrides
 from sweepflow.spec.schema.toplevel import TopLevel
 
 
-def expand_jobs(top: TopLevel, root: str, problems: Problems) -> dict[JobEntry, list[Draft]]:
+def expand_jobs(
+    top: TopLevel, root: str, sources: Sources, problems: Problems
+) -> dict[JobEntry, list[Draft]]:
     """Return a draft of each job, with its id, by entry."""
-    expansion = Expansion(problems)
+    expansion = Expansion(sources, problems)
     # All are counted before any is made.
     points = {entry: _points(entry, top, expansion, problems) for entry in _entries(top, problems)}
     by_entry = {}

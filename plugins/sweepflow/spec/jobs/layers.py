@@ -23,6 +23,8 @@ class Layer(NamedTuple):
     place: Place
     # As the file has it, for the lines of its keys.
     written: Any
+    # Of a base config: the directives that open it.
+    header: str = ""
 
 
 def args_from(draft: Draft, template: Template, sources: Sources) -> list[Layer]:
@@ -50,7 +52,7 @@ def bases(draft: Draft, template: Template, sources: Sources) -> list[Layer]:
             found.append(Layer("base", item, template.place, template.written))
         else:
             mapping = sources.mapping(item, template.place)
-            found.append(Layer("base", mapping, mapping.place, mapping))
+            found.append(Layer("base", mapping, mapping.place, mapping, sources.header(item, template.place)))
     return found
 
 

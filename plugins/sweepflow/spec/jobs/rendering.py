@@ -12,16 +12,15 @@ from sweepflow.spec.expr.template import Template
 from sweepflow.spec.jobs import deferred, fingerprints, layers
 from sweepflow.spec.jobs.draft import Draft
 from sweepflow.spec.jobs.layers import Layer
+from sweepflow.spec.jobs.lint import LEASED
 from sweepflow.spec.parse.document import Sources
 from sweepflow.spec.parse.problems import Mistake, Problems
 from sweepflow.spec.parse.values import Place, Placeholder, Raw, is_unset
 from sweepflow.spec.schema import convert, resources, service
 from sweepflow.spec.shell import arguments, config, launcher, wrapper
 from sweepflow.spec.shell.launcher import Launcher
-from sweepflow.spec.shell.script import RunScript, word
+from sweepflow.spec.shell.script import RunScript, argument, word
 from sweepflow.spec.shell.wrapper import CommandWrapper
-
-_LEASED = "remove it: the job's GPUs are in CUDA_VISIBLE_DEVICES, and 'gpus' says how many"
 
 Work = Callable[[Draft, Template], Any]
 
@@ -32,6 +31,7 @@ class _Merged(NamedTuple):
     # The parts of them that come from other files.
     args_from: list[Layer]
     base: dict[Any, Any]
+    header: str
 
 
 class CommandRenderer:
@@ -91,6 +91,8 @@ class CommandRenderer:
             )
             served = replace(served, ready=str(text))
         merged = self._merged(draft)
+        if wrapper and merged.header and not wrapper.config_path.lower().endswith(".json"):
+            wrapper = replace(wrapper, config_header=merged.header)
         env, secrets = variables.merged([self.once(draft, "env", layer, _env) for layer in entry.env])
         texts = None
         if script:
@@ -125,7 +127,7 @@ class CommandRenderer:
         if rivals := draft.checked("exclusive", self._problems):
             with self._problems.at(draft.entry.places["exclusive"], "exclusive"):
                 layers.refuse_rivals(rivals, values | args, [*bases, *sets, *below, *own])
-        return _Merged(args, values, below, base)
+        return _Merged(args, values, below, base, next(filter(None, (each.header for each in bases)), ""))
 
     def _commands(
         self,
@@ -139,16 +141,31 @@ class CommandRenderer:
         values = script.values(draft)
         text = script.command(values, words)
         self._wrappers.check_by_hand(script)
-        if words and script.ends_in_pipe:
-            message = "'args' go to the last command of this pipeline"
-            self._problems.warn(script.place, message, "if the first should get them, write them in 'run'")
+        if words:
+            self._check_arguments(draft, script, words)
         if script.is_one_expression and " " in text and not isinstance(values[0], Raw | list | Placeholder):
             message = "all of 'run' is one expression, so bash takes its text for one word"
             self._problems.warn(script.place, message, "add | raw to run it as a command line")
         whole = wrapper.around(text, partial(self._configs.text, config)) if wrapper else text
-        if self._root_is_plain and self._root not in script.written:
+        if self._root_is_plain and self._root not in script.written and not arguments.dashed(words):
             return whole, fingerprints.portable(self._root, text)
-        return whole, script.command(*fingerprints.portable(self._root, [values, words]))
+        # Whether a value is attached to its flag changes no result.
+        values, words = fingerprints.portable(self._root, [values, words])
+        return whole, str(script.fill(values, list(map(argument, words))))
+
+    def _check_arguments(self, draft: Draft, script: RunScript, words: list[Any]) -> None:
+        if script.ends_in_pipe:
+            message = "'args' go to the last command of this pipeline"
+            self._problems.warn(script.place, message, "if the first should get them, write them in 'run'")
+        elif utility := script.closing_utility:
+            message = f"'args' go to the last command, which is {utility}, and not to the program before it"
+            self._problems.warn(
+                script.place, message, "write them after that program in 'run', or end with it"
+            )
+        if arguments.dashed(script.attached(words)):
+            message = "argparse and parsers like it would take a value that starts with - for a flag"
+            fix = "use args_style: equals; in a list, write a negative number without an exponent"
+            self._problems.warn(draft.entry.places.get("args", script.place), message, fix)
 
     def _refuse_secrets(
         self, deferred_names: list[str], secrets: Mapping[str, str], script: RunScript
@@ -248,7 +265,7 @@ class WrapperBuilder:
     def _on_lease(self, chosen: Launcher, cwd: str | None, place: Place) -> Launcher:
         for option in chosen.dropped:
             if option in launcher.DEVICE_OPTIONS:
-                message, fix = f"'{option}' would leave the leased GPUs, and is left out", _LEASED
+                message, fix = f"'{option}' would leave the leased GPUs, and is left out", LEASED
             else:
                 message = f"'{option}' is chosen for each job, and is left out"
                 fix = "remove it; 'nodes', and 'gpus' or the launcher's 'processes', set how many there are"
@@ -270,7 +287,7 @@ class WrapperBuilder:
             return True
         if names := settings.get("gpu_ids") not in (None, "all"):
             message = "'gpu_ids' would leave the leased GPUs, and is overridden"
-            self._problems.warn(settings.places["gpu_ids"], message, _LEASED)
+            self._problems.warn(settings.places["gpu_ids"], message, LEASED)
         return names
 
     def check_by_hand(self, script: RunScript) -> None:
@@ -279,4 +296,4 @@ class WrapperBuilder:
             self._checked.add(id(script))
             if option := launcher.device_option_in(script.written):
                 message = f"{option} takes the job off the GPUs that it leased"
-                self._problems.warn(script.place, message, _LEASED)
+                self._problems.warn(script.place, message, LEASED)

@@ -12,6 +12,7 @@ from sweepflow.spec.expr.template import Template, compile_value, constant
 from sweepflow.spec.matrix import points, sampling
 from sweepflow.spec.matrix.points import NO_AXES, TRIAL, Point, SearchSpace, identity
 from sweepflow.spec.parse import limits
+from sweepflow.spec.parse.document import Sources
 from sweepflow.spec.parse.problems import Abandoned, Mistake, Problems, TooLarge, suggest
 from sweepflow.spec.parse.values import NOTHING, Place, as_text, place_of, shown
 from sweepflow.spec.schema import convert
@@ -106,7 +107,9 @@ def point_of(row: Option, shared: frozenset[str]) -> Point:
 def _given_twice(axis: str, space: SearchSpace | None) -> Mistake:
     if space and axis == TRIAL:
         return Mistake(f"the axis '{TRIAL}' numbers the trials of 'method: tpe'", "give yours another name")
-    return Mistake(f"the axis '{axis}' is given twice, once under 'zip' or 'sample'", "keep one of them")
+    return Mistake(
+        f"the axis '{axis}' is given twice, once under 'zip', 'sample' or 'from'", "keep one of them"
+    )
 
 
 def _refuse_repeats(name: str, values: list[Any]) -> None:
@@ -208,7 +211,8 @@ class Matrix:
 class Expansion:
     """Expands the matrices of one plan, counting as it goes."""
 
-    def __init__(self, problems: Problems) -> None:
+    def __init__(self, sources: Sources, problems: Problems) -> None:
+        self._sources = sources
         self._problems = problems
         self._count = 0
         self._most = limits.JOBS.value
@@ -252,7 +256,7 @@ class Expansion:
             grown: list[Option] = []
             for row in rows:
                 if name not in fixed:
-                    seen.append(_options(name, axis, scope(point_of(row, shared))))
+                    seen.append(self._options(name, axis, scope(point_of(row, shared))))
                 self._admit(len(grown) + len(seen[-1]), place)
                 grown += [row + option for option in seen[-1]]
             sharing.add(itertools.chain.from_iterable(seen))
@@ -269,7 +273,7 @@ class Expansion:
         for name, axis in axes.items():
             here = scope(point_of(row, sharing.shared))
             try:
-                found = _options(name, axis, here)
+                found = self._options(name, axis, here)
             except TooLarge:
                 raise
             except Mistake as mistake:
@@ -287,6 +291,15 @@ class Expansion:
         if failed:
             raise Abandoned
         return fixed
+
+    def _options(self, name: str, axis: Template, scope: Scope) -> list[Option]:
+        try:
+            value = scope.early(name, axis)
+            if name == "from" and isinstance(value, str) and value.lower().endswith((".csv", ".tsv")):
+                return _rows(self._sources.table(value, axis.place))
+            return options(name, value)
+        except Mistake as mistake:
+            raise mistake.at(axis.place, name) from None
 
     def _without(self, found: list[Point], exclude: list[Template], scope: Scope) -> list[Point]:
         groups = points.grouped(found)
@@ -320,13 +333,6 @@ def _refuse_two_searches(found: list[Point]) -> None:
     if any(space != spaces[0] for space in spaces):
         message = "the samples with 'method: tpe' differ within one entry, which has one search"
         raise Mistake(message, "give each its own entry under 'jobs'")
-
-
-def _options(name: str, axis: Template, scope: Scope) -> list[Option]:
-    try:
-        return options(name, scope.early(name, axis))
-    except Mistake as mistake:
-        raise mistake.at(axis.place, name) from None
 
 
 def _computed(written: Template, scope: Scope) -> Iterator[dict[str, Template]]:

@@ -45,5 +45,8 @@ def put_once(mapping: Map, key: Any, value: Any, place: Place, problems: Problem
     message = f"the key {shown(key)} is given twice, on lines {mapping.places[key].line} and {place.line}"
     if as_text(mapping[key]) == as_text(value):
         problems.warn(place, message + ", with the same value", "remove one of them")
+    elif problems.lets_last_key_win:
+        problems.warn(place, message + ", and the last one counts", "remove one of them")
+        mapping.put(key, value, place)
     else:
         problems.error(place, message + ", with different values", "keep one of them")

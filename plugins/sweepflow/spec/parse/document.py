@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sweepflow.spec.parse import jsonfile, limits, yamlfile
+from sweepflow.spec.parse import csvfile, jsonfile, limits, yamlfile
 from sweepflow.spec.parse.decoding import check_text, decode
 from sweepflow.spec.parse.problems import Mistake, Problems
 from sweepflow.spec.parse.values import Map, Place
@@ -21,8 +22,12 @@ T = TypeVar("T")
 
 def read_text(path: Path, file: str, read: Read, asked_at: Place) -> str:
     """Return a file's text. A file that cannot be read is reported at `asked_at`."""
+    return decode(_read_bytes(path, file, read, asked_at), file)
+
+
+def _read_bytes(path: Path, file: str, read: Read, asked_at: Place) -> bytes:
     try:
-        return decode(_within_limit(path, file) if read is Path.read_bytes else read(path), file)
+        return _within_limit(path, file) if read is Path.read_bytes else read(path)
     except UnicodeError:
         raise Mistake(f"cannot read {path!a} in this locale", "set LANG=C.UTF-8", asked_at) from None
     except OSError as error:
@@ -122,16 +127,37 @@ class Sources:
         self._texts: dict[str, str] = {}
         self._mappings: dict[str, Map] = {}
         self._peeked: dict[str, Map] = {}
+        self._tables: dict[str, list[dict[str, Any]]] = {}
+        self._headers: dict[str, str] = {}
 
     def text(self, written: Any, place: Place) -> str:
         return self._once(self._texts, written, lambda path: self._text(path, place))
 
     def mapping(self, written: Any, place: Place) -> Map:
-        return self._once(
-            self._mappings,
-            written,
-            lambda path: parse_mapping(self.text(written, place), str(path), self._problems, self._word),
-        )
+        """Read another program's settings as it would: no key is no mistake, and of two the last counts."""
+
+        def parse(path: Path) -> Map:
+            with self._problems.last_key_wins():
+                top = _parsed(self.text(written, place), str(path), self._problems, self._word)
+            return Map(Place(str(path), 1)) if top is None else _mapping(top, str(path))
+
+        return self._once(self._mappings, written, parse)
+
+    def header(self, written: Any, place: Place) -> str:
+        """Return a file's opening comments that are directives, such as Hydra's `# @package _global_`."""
+
+        def find(_: Path) -> str:
+            lines = (line.strip() for line in self.text(written, place).split("\n"))
+            opening = takewhile(lambda line: line in ("", "---") or line.startswith("#"), lines)
+            return "".join(f"{line}\n" for line in opening if line[1:].lstrip().startswith("@"))
+
+        return self._once(self._headers, written, find)
+
+    def table(self, written: str, place: Place) -> list[dict[str, Any]]:
+        def parse(path: Path) -> list[dict[str, Any]]:
+            return csvfile.parse(_read_bytes(path, str(path), self._read, place), str(path), self._problems)
+
+        return self._once(self._tables, written, parse)
 
     def peek(self, written: str, place: Place) -> Map:
         """Read another program's own file, without reporting problems of its spelling."""
@@ -162,10 +188,16 @@ class Sources:
 
 def parse_mapping(text: str, file: str, problems: Problems, on_word: yamlfile.OnWord | None = None) -> Map:
     """Parse JSON or YAML, by the file's ending, and require a mapping."""
+    return _mapping(_parsed(text, file, problems, on_word), file)
+
+
+def _parsed(text: str, file: str, problems: Problems, on_word: yamlfile.OnWord | None) -> Any:
     if file.lower().endswith(".json"):
-        top = jsonfile.parse(text, file, problems)
-    else:
-        top = yamlfile.parse(text, file, problems, on_word)
+        return jsonfile.parse(text, file, problems)
+    return yamlfile.parse(text, file, problems, on_word)
+
+
+def _mapping(top: Any, file: str) -> Map:
     if not isinstance(top, Map):
         message = "the file is empty" if top is None else "the file must be a mapping of keys"
         raise Mistake(message, "it should be YAML or JSON, with lines such as 'name: value'", Place(file, 1))

@@ -47,6 +47,7 @@ class Problems:
         self.whole_file = Place(file, None)
         self._errors: dict[tuple[Place, str], Problem] = {}
         self._warnings: dict[Problem, None] = {}
+        self.lets_last_key_win = False
 
     def report(self, mistake: Mistake) -> None:
         place = mistake.place or self.whole_file
@@ -68,6 +69,15 @@ class Problems:
             self.report(mistake.at(place, topic))
         except Abandoned:
             pass
+
+    @contextmanager
+    def last_key_wins(self) -> Iterator[None]:
+        """Make a key that is given twice a warning, within the block."""
+        self.lets_last_key_win = True
+        try:
+            yield
+        finally:
+            self.lets_last_key_win = False
 
     @property
     def found(self) -> bool:

@@ -4,6 +4,7 @@ Only the parser is PyYAML's. Building the values from its events lets us read sc
 tags, and stop at a limit before the input has been taken in.
 """
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,14 +15,19 @@ import yaml
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.decoding import check_text, put_once
 from sweepflow.spec.parse.problems import Mistake, Problems
-from sweepflow.spec.parse.values import Map, Place, Seq, Written, is_number, scalar, shown
+from sweepflow.spec.parse.values import Float, Map, Place, Seq, Written, is_number, scalar, shown
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _TEXT_TAGS = ("!", _CORE + "str")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?").fullmatch
+_LIKE_A_HASH = re.compile(r"(?=.{7})[0-9]+e[0-9]+").fullmatch
+_OPENS_TEXT = re.compile(r"[|>][-+0-9]*\s*$").search
 _NO_KEY, _MERGE = object(), object()
+_LONG_AXIS = 100
+# The weight from which a file takes a noticeable time to read.
+_DENSE = 1_000_000
 _OLD_BOOLEANS = {spell(word) for word in ("yes", "no", "on", "off") for spell in (str, str.title, str.upper)}
 
 # Gives the meaning of an unquoted value that YAML 1.1 took for a boolean, in a file that was made for that.
@@ -59,6 +65,7 @@ def explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistake
 def parse(text: str, file: str, problems: Problems, on_word: OnWord | None = None) -> Any:
     """Return the one document in the text, or None if there is none."""
     lines = re.split("[\n\x85\u2028\u2029]", text)
+    _refuse_long_blocks(lines, file)
     builder = _Builder(file, lines, problems, on_word)
     try:
         for event in yaml.parse(text, _LOADER):
@@ -69,6 +76,27 @@ def parse(text: str, file: str, problems: Problems, on_word: OnWord | None = Non
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Mistake("this line holds a control character", "remove it", Place(file, line)) from None
     return builder.root
+
+
+def _refuse_long_blocks(lines: list[str], file: str) -> None:
+    """Refuse a list or a mapping with too many items by its indentation, which is far quicker to read."""
+    most = limits.ITEMS.value
+    # For each open block: its depth, where it starts, and its items so far. A dash is half a step deeper.
+    blocks, text_depth = [[-1, 0, 0]], None
+    for number, line in enumerate(lines if len(lines) > most else (), 1):
+        rest = line.lstrip(" ")
+        depth = 2 * (len(line) - len(rest)) + rest.startswith("- ")
+        if not rest or rest[0] in "#]}" or (text_depth is not None and depth > text_depth):
+            continue
+        text_depth = depth if _OPENS_TEXT(rest[-4:]) else None
+        while depth < blocks[-1][0]:
+            blocks.pop()
+        if depth > blocks[-1][0]:
+            blocks.append([depth, number, 0])
+        blocks[-1][2] += depth % 2 or ":" in rest
+        if blocks[-1][2] > most:
+            kind = "list" if depth % 2 else "mapping"
+            raise limits.ITEMS.exceeded(most + 1, f"the {kind} has at least", Place(file, blocks[-1][1]))
 
 
 @dataclass(slots=True)
@@ -97,6 +125,8 @@ class _Builder:
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._weight = 0
         self._aliased = 0
+        # By entry, for those with long axes.
+        self._points: dict[Any, int] = {}
         self._previous: Any = None
         self._place = Place(file, 1)
         self._deepest = limits.DEPTH.value
@@ -140,6 +170,10 @@ class _Builder:
             if "," in text and _DECIMAL_COMMA(text):
                 fix = f'write {text.replace(",", ".")} for a number, or "{text}" for the text'
                 self._problems.warn(place, f"{text} is text, not a number with a decimal comma", fix)
+            elif "e" in text and type(value) is Float and _LIKE_A_HASH(text):
+                self._problems.warn(
+                    place, f"{text} is read as a number", f'write "{text}" if it is a hash or an id'
+                )
             elif not text:
                 self._require_colon(Place(place.file, self._previous.start_mark.line + 1))
         weight = limits.VALUE_WEIGHT + len(text)
@@ -189,9 +223,24 @@ class _Builder:
 
     def _close(self, done: _Open) -> None:
         value = _with_merged(done.value, done.merged) if isinstance(done.value, Map) else done.value
+        if isinstance(value, Seq) and len(value) > _LONG_AXIS:
+            self._count_axis(value)
         if done.anchor:
             self._anchors[done.anchor] = (value, self._weight - done.weight_before, done.depth)
         self._add(value, value.place, done.depth)
+
+    def _count_axis(self, axis: Seq) -> None:
+        """Refuse far too many jobs as soon as they show, since the rest of a dense file takes seconds."""
+        path = [each.key for each in self._open]
+        if len(path) == 4 and path[0] == "jobs" and path[2] == "matrix":
+            before = (
+                [len(each) for each in self._open[-1].value.values() if isinstance(each, Seq)]
+                if isinstance(self._open[-1].value, Map)
+                else []
+            )
+            self._points[path[1]] = math.prod([len(axis), *before])
+            if (points := sum(self._points.values())) > self._longest and self._weight > _DENSE:
+                raise limits.JOBS.exceeded(points, "the plan would have at least", self._open[-1].value.place)
 
     def _add(self, value: Any, place: Place, depth: int) -> None:
         if not self._open:

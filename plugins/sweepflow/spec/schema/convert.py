@@ -19,6 +19,8 @@ _SECONDS = {
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
 STOP_SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "URG", "XCPU")
+# As for `sbatch --time`: days-hours, then minutes and seconds.
+_CLOCK = re.compile(r"(\d{1,6})-(\d{1,6})(?::(\d{1,6})(?::(\d{1,6}))?)?").fullmatch
 _DURATION_FIX = "write it like 45s, 90m, 1h30m, 1:30:00 or 2-00:00:00"
 
 
@@ -89,10 +91,10 @@ def seconds(value: Any) -> float:
         raise Mistake(
             f"needs a unit: {text} could be seconds, minutes or hours", f"write {text}s, {text}m or {text}h"
         )
-    if short := re.fullmatch(r"(\d+):(\d\d)", text):
+    if short := re.fullmatch(r"(\d+):(\d\d?)", text):
         minutes = f"{int(short[1][-9:])}m" + (f"{int(short[2])}s" if int(short[2]) else "")
         raise Mistake(f"is ambiguous: {text} could be minutes or hours", f"write {minutes} or {text}:00")
-    if clock := re.fullmatch(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d)", text):
+    if clock := _CLOCK(text if "-" in text else f"0-{text}"):
         return float(
             sum(int(n or 0) * unit for n, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
         )

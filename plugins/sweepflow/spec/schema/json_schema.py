@@ -26,7 +26,7 @@ _NULL: Schema = {"type": "null"}
 _MAPPING: Schema = {"type": "object"}
 _TEXT: Schema = {"type": ["string", "number", "boolean"]}
 _NUMERAL: Schema = {"type": "string", "pattern": r"^\s*[-+]?\.?[0-9]"}
-_DURATION: Schema = {"type": "string", "pattern": r"^\s*(0\s*$|\.?[0-9].*[a-zA-Z:])"}
+_DURATION: Schema = {"type": "string", "pattern": r"^\s*(0\s*$|\.?[0-9].*[a-zA-Z:-])"}
 
 
 def text() -> str:

@@ -10,6 +10,7 @@ from sweepflow.spec.parse.values import Place, as_text, is_bool, is_number, plai
 from sweepflow.spec.schema import convert
 from sweepflow.spec.shell.arguments import nested
 
+_FOR_A_NUMBER = ("", "all", "auto", "default", "full", "inf", "max", "none", "off", "unlimited")
 _AS_TEXT = """; for plain text, put it in two pairs of quotes: '"[text]"'"""
 
 
@@ -75,7 +76,8 @@ def _set(params: dict[str, Any], path: list[str], text: str, problems: Problems)
     own = params[name]
     if rest:
         return {**params, name: _set(convert.named(name, convert.mapping, own), rest, text, problems)}
-    return {**params, name: _fit(name, _read(text, own, problems), own)}
+    # A tag says what kind of value is meant.
+    return {**params, name: _fit(name, _read(text, own, problems), None if text.startswith("!!") else own)}
 
 
 def _read(text: str, like: Any, problems: Problems) -> Any:
@@ -137,17 +139,24 @@ def _fit(name: str, value: Any, own: Any) -> Any:
         if isinstance(value, str) and "," in value:
             raise Mistake(f"'{name}' is a list, and {shown(value)} is one text", f"write [{value}]")
         items = value if isinstance(value, list) else [value]
-        uniform = own and (all(map(is_number, own)) or all(map(is_bool, own)))
+        uniform = own and (all(map(is_number, own)) or all(map(is_bool, own)) or all(map(_is_text, own)))
         return [_fit(name, item, own[0]) for item in items] if uniform else items
     if isinstance(own, dict) and isinstance(value, dict):
         return {key: _fit(name, item, own.get(key)) for key, item in value.items()}
     if is_bool(own) and not is_bool(value) and not isinstance(value, list):
         truth = convert.named(name, convert.boolean, value)
         return own if truth == own else truth
+    if _is_text(own) and is_number(value):
+        return as_text(value)
     if is_number(own) and isinstance(value, str):
         convert.named(name, convert.refuse_decimal_comma, value)
         return number if is_number(number := scalar(value.strip())) else value
     return value
+
+
+def _is_text(own: Any) -> bool:
+    """Return whether a value is text, and no word that stands in for a number."""
+    return isinstance(own, str) and "${{" not in own and own.lower() not in _FOR_A_NUMBER
 
 
 def extra_args(
@@ -184,6 +193,8 @@ def _layer(key: str, text: str, own: list[Any], problems: Problems) -> dict[str,
     value = _read(text, "", problems)
     if is_bool(written.get(key)) and isinstance(value, str) and "${{" not in value:
         value = convert.named(key, convert.boolean, value)
+    elif _is_text(written.get(key)) and is_number(value) and not text.startswith("!!"):
+        value = as_text(value)
     elif is_number(written.get(key)):
         convert.named(key, convert.refuse_decimal_comma, value)
     head, *rest = key.split(".")

@@ -11,10 +11,22 @@ from sweepflow.spec.schema import convert
 
 Style = frozenset[str]
 
-STYLES = convert.choice("plain", "equals", "hydra", "dotted", "booleans", "python")
+STYLES = convert.choice("plain", "equals", "hydra", "dotted", "booleans", "python", "append", "override")
 _HYDRA_BARE = re.compile(r"[\w/+.%*@?|:$-]+", re.ASCII).fullmatch
 
+# To Hydra these are numbers, booleans or null, in any case.
+_HYDRA_TYPED = re.compile(r"(?i:true|false|null|[-+]?(?:\d[\d_]*\.?|\.\d)[\d_]*(?:e[-+]?[\d_]+)?)").fullmatch
+# What argparse takes for a flag. Before Python 3.14 that includes -1e-3.
+_LIKE_A_FLAG = re.compile(r"-(?!\d*\.?\d+\Z)[^ ]+").fullmatch
+
 _OPERATORS = ("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1", "&>")
+
+
+class Dashed(str):
+    """A value that a program may take for a flag."""
+
+    # Whether it is the only value of a long option.
+    can_attach = False
 
 
 def style(value: Any) -> Style:
@@ -64,14 +76,17 @@ def nested(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def words(args: Mapping[Any, Any], style: Style) -> list[Any]:
     """Return the arguments, not yet quoted. A nested list of texts is one word made of those parts."""
-    flattens = style & {"dotted", "hydra"}
+    prefix = "++" if "override" in style else "+" if "append" in style else ""
+    is_hydra = "hydra" in style or bool(prefix)
+    flattens = is_hydra or "dotted" in style
     pairs = ((dotted(path), value) for path, value in leaves(args)) if flattens else args.items()
     result: list[Any] = []
     for key, value in pairs:
         if is_unset(value):
             continue
         name = as_text(key)
-        if "hydra" in style:
+        if is_hydra:
+            name = name if name.startswith(("+", "~")) else prefix + name
             result.append([f"{name}=", value if isinstance(value, Raw) else _hydra(value)])
         else:
             result += _option(name if name.startswith("-") else f"--{name}", value, style)
@@ -82,11 +97,34 @@ def _option(flag: str, value: Any, style: Style) -> list[Any]:
     if "python" in style and (isinstance(value, list | dict) or (is_bool(value) and "booleans" in style)):
         value = repr(plain(value))
     if isinstance(value, list):
-        items = [item if isinstance(item, str) else as_text(item) for item in value if not is_unset(item)]
+        items = [item if isinstance(item, str) else _marked(item) for item in value if not is_unset(item)]
         return [flag, *items] if items else []
     if is_bool(value) and "booleans" not in style:
         return [flag] if value else []
-    return [[f"{flag}=", as_text(value)]] if "equals" in style else [flag, as_text(value)]
+    return [[f"{flag}=", as_text(value)]] if "equals" in style else [flag, _marked(value, flag)]
+
+
+def _marked(value: Any, flag: str = "") -> str:
+    text = as_text(value)
+    if isinstance(text, Raw) or not _LIKE_A_FLAG(text):
+        return text
+    marked = Dashed(text)
+    marked.can_attach = flag.startswith("--")
+    return marked
+
+
+def dashed(found: Iterable[Any]) -> list[str]:
+    return [word for word in found if isinstance(word, Dashed)]
+
+
+def attached(found: Sequence[Any]) -> list[Any]:
+    """Return the words with each value that looks like a flag joined to its option: `--shift=-1e-3`."""
+    result: list[Any] = []
+    for word in found:
+        result.append(
+            [f"{result.pop()}=", str(word)] if isinstance(word, Dashed) and word.can_attach else word
+        )
+    return result
 
 
 def leaves(mapping: Mapping[Any, Any], *above: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -108,7 +146,9 @@ def _hydra(value: Any) -> str:
         return "[" + ",".join(map(_hydra, value)) + "]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{as_text(key)}:{_hydra(item)}" for key, item in value.items()) + "}"
-    if not isinstance(value, str) or (_HYDRA_BARE(value) and isinstance(scalar(value), str)):
+    if not isinstance(value, str) or (
+        _HYDRA_BARE(value) and isinstance(scalar(value), str) and not _HYDRA_TYPED(value)
+    ):
         return as_text(value)
     return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + (found[2] and '\\"'), value) + '"'
 

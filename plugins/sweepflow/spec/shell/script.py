@@ -10,6 +10,7 @@ from sweepflow.spec.expr.template import ExpressionScope, Template, is_complete,
 from sweepflow.spec.parse import values
 from sweepflow.spec.parse.problems import Mistake
 from sweepflow.spec.parse.values import Place, Raw, as_text, shown
+from sweepflow.spec.shell import arguments
 from sweepflow.spec.shell.bash import HOLE, Heredoc, QuoteContext, Scan
 
 _HARMLESS = re.compile(r"[\w@%+=:,./-]+", re.ASCII).fullmatch
@@ -20,6 +21,13 @@ _SYNTAX = re.compile(
 ).match
 _USE_ENV = 'pass it in a variable: env: {VALUE: "${{ ... }}"}, and $VALUE in the script'
 _BARE = QuoteContext()
+_PROGRAM = re.compile(r"\s*(?:\w+=\S*\s+)*+(?:\S*/)?([^\s;&|]+)").match
+_PYTHON = re.compile(r"(?i:python)|\.py\b|\b(?:torchrun|accelerate|deepspeed|uv run)\b").search
+_UTILITIES = (
+    *("awk", "cat", "cp", "date", "deactivate", "echo", "grep", "gzip", "head", "ln", "ls", "mkdir", "mv"),
+    *("rm", "rsync", "sed", "sleep", "sort", "sync", "tail", "tar", "tee", "touch", "wait"),
+)
+_BUILTINS = (".", "cd", "conda", "export", "module", "set", "source", "ulimit")
 
 
 def word(text: str) -> str:
@@ -175,27 +183,45 @@ class RunScript:
     def ends_in_pipe(self) -> bool:
         return self._scan.ending == "piped"
 
+    @cached_property
+    def _commands(self) -> list[str]:
+        """The text of each pipeline."""
+        text, starts = self._scan.script, self._scan.starts
+        return [text[start:end] for start, end in zip(starts, [*starts[1:], self._scan.end], strict=False)]
+
+    @cached_property
+    def closing_utility(self) -> str | None:
+        """The last command's name, if it only tidies up after a program that runs before it."""
+        names = [found[1] for text in self._commands if (found := _PROGRAM(text))]
+        follows_a_program = any(name not in (*_UTILITIES, *_BUILTINS) for name in names[:-1])
+        return names[-1] if follows_a_program and names[-1] in _UTILITIES else None
+
+    def attached(self, words: Sequence[Any]) -> Sequence[Any]:
+        """Return the words as they are passed. Python's parsers take `--name=value`; a shell's may not."""
+        is_due = arguments.dashed(words) and self._commands and _PYTHON(self._commands[-1])
+        return arguments.attached(words) if is_due else words
+
     def values(self, scope: ExpressionScope) -> list[Any]:
         return [scope.value(expression) for expression in self.expressions]
 
     def command(self, values: Sequence[Any], words: Sequence[Any]) -> str:
         """Return the script with its expressions' values and the words of its `args`."""
-        return str(self.fill(values, [argument(each) for each in words]))
+        return str(self.fill(values, [argument(each) for each in self.attached(words)]))
 
-    def fill(self, values: Sequence[Any], arguments: Sequence[str] = ()) -> str:
+    def fill(self, values: Sequence[Any], quoted: Sequence[str] = ()) -> str:
         texts = []
         for value, slot, expression in zip(values, self._slots, self.expressions, strict=True):
             try:
                 texts.append(quote(value, slot))
             except Mistake as mistake:
                 raise expression.locate(mistake) from None
-        literals = self._with(arguments) if arguments else self._literals
+        literals = self._with(quoted) if quoted else self._literals
         command = joined(literals, texts)
         if self._heredocs:
             self._check_heredocs(command, literals, texts)
         return command
 
-    def _with(self, arguments: Sequence[str]) -> list[str]:
+    def _with(self, quoted: Sequence[str]) -> list[str]:
         if self._scan.ending == "compound" or self._scan.unclosed:
             fix = "end 'run' with the program that takes them, or write them in 'run' as ${{ }}"
             raise Mistake(
@@ -205,7 +231,7 @@ class RunScript:
         which, trailing = self._argument_place
         part = literals[which]
         cut = len(part) - trailing
-        literals[which] = f"{part[:cut]} {' '.join(arguments)}{part[cut:]}"
+        literals[which] = f"{part[:cut]} {' '.join(quoted)}{part[cut:]}"
         return literals
 
     def _check_heredocs(self, command: str, literals: list[str], texts: list[str]) -> None:

@@ -74,10 +74,12 @@ class CommandWrapper:
     placeholder: str = PLACEHOLDER
     # Whether srun starts the command, once for each of the job's tasks.
     in_tasks: bool = False
+    # The lines that open the config file.
+    config_header: str = ""
 
     def around(self, command: str, config: Callable[[str], str] = str) -> str:
         """Return the wrapped command. `config` gives the text for the config file's path."""
-        files = {self.config_path: config(self.config_path)} if self.config_path else {}
+        files = {self.config_path: self.config_header + config(self.config_path)} if self.config_path else {}
         if self.launcher:
             command = launcher.launched(command, self.launcher, self.launcher_flags)
         if self.in_tasks:
