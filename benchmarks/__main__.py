@@ -9,7 +9,22 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import board, cli, growth, idle, load, machine, many, metrics, output, packing, soak, start
+from benchmarks import (
+    board,
+    cli,
+    fairness,
+    forecast,
+    growth,
+    idle,
+    load,
+    machine,
+    many,
+    metrics,
+    output,
+    packing,
+    soak,
+    start,
+)
 from benchmarks.dag import command as dag
 from benchmarks.errors import BenchmarkError
 from benchmarks.queue import command as queue
@@ -30,6 +45,8 @@ BENCHMARKS = {
     "queue": Benchmark("the same plans through sweepflow and its peers", queue.add_arguments, queue.run),
     "packing": Benchmark("the packing search, beside rules of thumb", packing.add_arguments, packing.run),
     "search": Benchmark("early stopping and TPE, beside Optuna and Ray", search.add_arguments, search.run),
+    "fairness": Benchmark("a trace of seven users, beside FCFS", fairness.add_arguments, fairness.run),
+    "forecast": Benchmark("`simulate` on 20,000 jobs of every shape", forecast.add_arguments, forecast.run),
     "start": Benchmark("the first job, beside `airflow standalone`", start.add_arguments, start.run),
     "dag": Benchmark("building a large DAG, beside dag-factory", dag.add_arguments, dag.run),
     "cli": Benchmark("`sweepflow plan`, beside Snakemake's dry run", cli.add_arguments, cli.run),

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> Outcome:
     say(f"## Simulated makespan ÷ bound, with real times off by up to {_ERROR:.0%}")
     table("plan", "by priority", "rules of thumb", "search", "draws in which the search ends first")
     rows = []
-    for plan in (*(make() for make in PLANS.values()), *map(_mixed, range(6))):
+    for plan in (*(make() for name, make in PLANS.items() if name != "shares"), *map(_mixed, range(6))):
         rows.append(result := _measure(plan, options.draws))
         ratios = (f"{each:.3f}" for each in (result.priority, result.rules_of_thumb, result.search))
         row(plan.name, *ratios, f"{result.search_wins:.0%}")

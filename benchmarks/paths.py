@@ -11,3 +11,5 @@ EXPERIMENTS = ROOT / "include" / "experiments"
 PYTHON = Path(sys.executable)
 SWEEPFLOW = PYTHON.with_name("sweepflow")
 UV = PYTHON.with_name("uv")
+# Where public data sets are looked for, unless an option says otherwise.
+SAMPLES = ROOT.parent / "shared" / "samples"

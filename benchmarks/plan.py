@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
+from random import Random
 from typing import Any
 
 from benchmarks.errors import BenchmarkError
@@ -20,6 +21,14 @@ class Job:
     priority: float
     hours: float
     deps: tuple[str, ...] = ()
+    # The part of its one GPU that it takes.
+    share: float = 1.0
+    # What the systems are told, where that is not `hours`.
+    estimate: float | None = None
+
+    @property
+    def load(self) -> float:
+        return self.gpus * self.share
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,19 @@ class Plan:
     name: str
     jobs: tuple[Job, ...]
     reservations: tuple[Reservation, ...] = ()
+
+    @property
+    def has_shares(self) -> bool:
+        return any(job.share < 1 for job in self.jobs)
+
+    def off_by(self, error: float, seed: int) -> "Plan":
+        """Return the plan with each real time drawn within `error` of its estimate."""
+        rng = Random(seed)
+        jobs = (
+            replace(job, hours=job.hours * (1 + rng.uniform(-error, error)), estimate=job.hours)
+            for job in self.jobs
+        )
+        return replace(self, name=f"{self.name}, seed {seed}", jobs=tuple(jobs))
 
     @cached_property
     def weights(self) -> Mapping[str, int]:
@@ -54,7 +76,7 @@ class Plan:
         for job in self.deps_first:
             ends[job.id] = max((ends[dep] for dep in job.deps), default=0.0) + job.hours
         first_use = min((ends[job.id] - job.hours for job in self.jobs if job.gpus), default=0.0)
-        return max(*ends.values(), first_use + sum(job.gpus * job.hours for job in self.jobs) / GPUS)
+        return max(*ends.values(), first_use + sum(job.load * job.hours for job in self.jobs) / GPUS)
 
 
 def parse(name: str, text: str) -> Plan:

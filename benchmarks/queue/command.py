@@ -29,6 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how long a job sleeps for each hour of the plan (default: 4)",
     )
     parser.add_argument(
+        "--error", type=positive_number, metavar="PART", help="draw real times within this of the estimates"
+    )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1], help="one run for each (default: 1)")
+    parser.add_argument(
         "--together",
         action="store_true",
         help="run a plan's systems at the same time: sooner done, but they compete for the cores",
@@ -41,7 +45,11 @@ def run(options: argparse.Namespace) -> Outcome:
     problems: list[str] = []
     for make_plan in _chosen_plans(options.plans, options.plan_file):
         try:
-            results += _compare(make_plan(), systems, options.seconds_per_hour, options.together)
+            plan = make_plan()
+            able = [name for name in systems if SYSTEMS[name].takes_shares or not plan.has_shares]
+            for seed in options.seeds:
+                drawn = plan.off_by(options.error, seed) if options.error else plan
+                results += _compare(drawn, able, options.seconds_per_hour, options.together)
         except BenchmarkError as error:
             problems.append(f"A plan could not be made: {error}")
             say(problems[-1])

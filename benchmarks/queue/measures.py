@@ -24,7 +24,7 @@ def measure(
     first = min(span.start for span in spans.values())
     makespan = (max(span.end for span in spans.values()) - first) / seconds_per_hour
     waits = [spans[job.id].start - _ready(job, spans, first) for job in plan.jobs if job.gpus == GPUS]
-    gaps = list(_handovers(plan, spans, first))
+    gaps = [] if plan.has_shares else list(_handovers(plan, spans, first))
     return Measures(
         makespan_hours=makespan,
         over_bound=makespan / plan.lower_bound_hours,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from random import Random
 
 from benchmarks import paths, product
 from benchmarks.errors import BenchmarkError
@@ -27,6 +28,14 @@ def short() -> Plan:
     return Plan("short", tuple(Job(f"s{number:02}", 1, 0, length) for number, length in enumerate(hours)))
 
 
+def shares() -> Plan:
+    """64 probes that take a quarter of a GPU each, among 16 jobs that take one or two."""
+    rng = Random(0)
+    probes = (Job(f"p{number:02}", 1, 0, rng.uniform(1, 4), share=0.25) for number in range(64))
+    whole = (Job(f"w{number:02}", 1 + number % 4 // 3, 0, rng.uniform(2, 6)) for number in range(16))
+    return Plan("shares", tuple(rng.sample(jobs := [*probes, *whole], len(jobs))))
+
+
 def from_file(file: Path) -> Plan:
     try:
         return parse(file.stem, file.read_text())
@@ -34,4 +43,4 @@ def from_file(file: Path) -> Plan:
         raise BenchmarkError(str(error)) from error
 
 
-PLANS: dict[str, Callable[[], Plan]] = {"campaign": campaign, "wide": wide, "short": short}
+PLANS: dict[str, Callable[[], Plan]] = {"campaign": campaign, "wide": wide, "short": short, "shares": shares}

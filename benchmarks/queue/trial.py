@@ -1,5 +1,6 @@
 """One plan on one system: the sleeps that stand for its jobs, and the stamps that they leave."""
 
+import json
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +36,13 @@ class Trial:
         stamps = shlex.quote(str(self.stamps))
         start = f'echo {shlex.quote(job.id)} start "$EPOCHREALTIME" "${{CUDA_VISIBLE_DEVICES-}}" >> {stamps}'
         end = f'echo {shlex.quote(job.id)} end "$EPOCHREALTIME" >> {stamps}'
-        return f"{start}; sleep {self.seconds(job):.3f}; {end}"
+        if job.estimate is None:
+            return f"{start}; sleep {self.seconds(job):.3f}; {end}"
+        # A job whose estimate is off says when a quarter is done, as the Hugging Face Trainer would.
+        state = shlex.quote(json.dumps({"global_step": 1, "max_steps": 4, "log_history": []}))
+        report = f'echo {state} > "${{SWEEPFLOW_JOB_DIR:-{self.folder}}}/trainer_state.json"'
+        quarter = self.seconds(job) / 4
+        return f"{start}; sleep {quarter:.3f}; {report}; sleep {3 * quarter:.3f}; {end}"
 
     def _lines(self) -> dict[str, list[list[str]]]:
         """For each job, the words of each line that it wrote after its id."""

@@ -40,15 +40,15 @@ def _is_up(interface: str) -> bool:
     return bool(struct.unpack("16sH22x", answer)[1] & IFF_UP)
 
 
-def task_graph() -> Any:
+def task_graph(jobs: list[dict[str, Any]], cores_per_gpu: int) -> Any:
     graph = Job()
     tasks: dict[str, Any] = {}
-    for job in json.loads(Path("jobs.json").read_text()):
+    for job in jobs:
         tasks[job["id"]] = graph.program(
             ["bash", "-c", job["command"]],
             deps=[tasks[dep] for dep in job["deps"]],
             priority=job["weight"],
-            resources=ResourceRequest(cpus=job["gpus"] * CORES_PER_GPU or 1),
+            resources=ResourceRequest(cpus=job["gpus"] * cores_per_gpu or 1),
             stdout=None,
             stderr=None,
         )
@@ -57,12 +57,15 @@ def task_graph() -> Any:
 
 def main() -> None:
     set_up_loopback()
-    worker = WorkerConfig(cores=int(sys.argv[1]) * CORES_PER_GPU + SPARE_CORES)
+    jobs = json.loads(Path("jobs.json").read_text())
+    # With shares, a GPU is one core, since HyperQueue takes a fraction from a single one.
+    per_gpu, spare = (1, 0) if any(job["gpus"] % 1 for job in jobs) else (CORES_PER_GPU, SPARE_CORES)
+    worker = WorkerConfig(cores=int(sys.argv[1]) * per_gpu + spare)
     server = Path("server").resolve()
     server.mkdir()
     with LocalCluster(str(server), worker) as cluster:
         client = cluster.client()
-        client.wait_for_jobs([client.submit(task_graph())])
+        client.wait_for_jobs([client.submit(task_graph(jobs, per_gpu))])
 
 
 if __name__ == "__main__":

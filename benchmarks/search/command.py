@@ -14,7 +14,7 @@ from statistics import fmean, median
 
 from benchmarks.errors import BenchmarkError
 from benchmarks.options import count
-from benchmarks.paths import BENCHMARKS, ROOT
+from benchmarks.paths import BENCHMARKS, ROOT, SAMPLES
 from benchmarks.peers import Peer
 from benchmarks.report import Outcome, row, say, table
 from benchmarks.search import ours, peers, sampling
@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--curves",
         type=Path,
-        default=ROOT.parent / "shared" / "samples" / "curves",
+        default=SAMPLES / "curves",
         metavar="DIR",
         help="the folder with the four tables, which docs/search.md describes",
     )

@@ -12,6 +12,7 @@ class System(ABC):
     """One system, set to run one trial. Whatever it starts is stopped when `cleanup` closes."""
 
     names_devices = False
+    takes_shares = False
     forecast_hours: float | None = None
 
     def __init__(self, trial: Trial, cleanup: ExitStack) -> None:

@@ -11,6 +11,8 @@ PRIVATE_NETWORK = ("unshare", "--map-root-user", "--net", "--uts")
 
 
 class HyperQueue(System):
+    takes_shares = True
+
     @classmethod
     def note(cls) -> str:
         return (

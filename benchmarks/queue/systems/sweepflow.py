@@ -14,6 +14,7 @@ from benchmarks.report import progress
 
 class Sweepflow(System):
     names_devices = True
+    takes_shares = True
     options: tuple[str, ...] = ()
 
     @classmethod
@@ -28,7 +29,7 @@ class Sweepflow(System):
         call([paths.SWEEPFLOW, "up"], self._env)
 
     def start(self) -> None:
-        # The estimates are the sleeps' true lengths, since the queue plans by the clock.
+        # The estimates are in the sleeps' own time, since the queue plans by the clock.
         file = self._write_plan("plan.json", scale=self.trial.seconds_per_hour / 3600)
         self.spawn("run", [paths.SWEEPFLOW, "run", file, *self.options], self._env)
 
@@ -46,9 +47,9 @@ class Sweepflow(System):
         jobs = [
             {
                 "id": job.id,
-                "gpus": job.gpus,
+                "gpus": job.load if job.share < 1 else job.gpus,
                 "priority": job.priority,
-                "est_hours": job.hours * scale,
+                "est_hours": (job.estimate or job.hours) * scale,
                 "deps": job.deps,
                 "command": self.trial.command(job),
             }
