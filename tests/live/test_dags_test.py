@@ -11,7 +11,10 @@ import psutil
 import pytest
 
 from sweepflow.processes import is_alive
+from sweepflow.resources.leases import processes_of
 from tests.support.lab import QUICKSTART, WAIT, Lab
+from tests.support.serving import service, user
+from tests.support.tuning import assert_found_the_best, searching
 
 pytestmark = pytest.mark.airflow
 
@@ -73,3 +76,12 @@ def test_ctrl_c_stops_the_job_and_leaves_nothing_in_the_way_of_a_real_run(idle):
     assert "2 done" in study.run()
     assert not (idle.home.pids / "scheduler.pid").exists(), "`run` stops an Airflow that it started"
     study.assert_sound()
+
+
+def test_services_and_searches_work_in_it(idle):
+    jobs = {"server": service(), "score": user(matrix={"n": [1, 2]}), **searching(gpus=0)}
+    study = idle.study("shapes", jobs)
+    assert dags_test(idle, "shapes").wait() == 0
+    assert_found_the_best(study)
+    assert [study.job(job).state for job in ("server", "score-1", "score-2")] == ["done"] * 3
+    assert not processes_of(study.record("server").last.token)

@@ -33,7 +33,8 @@ def guard_of(job):
 
 
 class Lab:
-    def __init__(self, root, gpus="virtual:4", **env):
+    def __init__(self, root, gpus="virtual:4", uid=None, **env):
+        self.account = {"user": uid, "group": uid, "extra_groups": []} if uid else {}
         self.root, self.home, self.folder = root, Home(root / "home"), root / "experiments"
         self.folder.mkdir()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SWEEPFLOW_", "AIRFLOW"))}
@@ -53,6 +54,7 @@ class Lab:
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
+            **self.account,
         } | options
         return subprocess.Popen(command, env=self.env | (env or {}), cwd=self.root, text=True, **options)
 
