@@ -22,7 +22,7 @@ def test_gpu_memory_passes_over_small_cards_and_says_what_there_is():
     cards = {0: 24 * GB, 1: 80 * GB}
     both = queue(*many("a", 3, gpu_memory=40 * GB), job("huge", gpu_memory=90 * GB), gpus=2, card_bytes=cards)
     assert started(both) == {"a0": (1,), "a1": (1,)}
-    assert "the largest has 80 GB" in simulate(both).blocked["huge"]
+    assert "the largest has 80.0 GB" in simulate(both).blocked["huge"]
 
 
 def test_a_stream_of_shares_does_not_starve_a_whole_gpu():
@@ -34,7 +34,7 @@ def test_memory_is_counted_and_smaller_jobs_do_not_starve_a_large_one():
     jobs = (*many("large", 2, 0, memory=200 * GB), *many("small", 9, 0, 5, memory=100 * GB, priority=1))
     machine = queue(*jobs, gpus=0, capacity={"": Capacity(64, 250 * GB)})
     assert start_times(machine)["large1"] == 1
-    assert explain(machine, 0)["large1"].startswith("needs 200 GB of memory, 50 GB free")
+    assert explain(machine, 0)["large1"].startswith("needs 200.0 GB of memory, 50.0 GB free")
 
 
 def test_services_that_would_fill_the_machine_take_turns():
