@@ -83,8 +83,8 @@ def test_shares_and_whole_gpus_of_two_homes_are_never_oversubscribed(machine):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be three users")
 def test_three_users_take_turns(machine):
-    if subprocess.run([sys.executable, "-c", "import sweepflow"], user=61001, cwd="/").returncode:
-        pytest.skip("other users cannot read this checkout")
+    if subprocess.run(["env", sys.executable, "-c", "import sweepflow"], user=61001, cwd="/").returncode:
+        pytest.skip("other users cannot read this checkout, or its Python")
     ada, bob = machine("ada", 61001), machine("bob", 61002)
     cem = machine("cem", 61003)
     flood = {"job": {"matrix": {"n": list(range(40))}, "gpus": 1, "run": WAIT, "retries": 9}}

@@ -79,8 +79,11 @@ def test_ctrl_c_stops_the_job_and_leaves_nothing_in_the_way_of_a_real_run(idle):
 
 
 def test_services_and_searches_work_in_it(idle):
-    jobs = {"server": service(), "score": user(matrix={"n": [1, 2]}), **searching(gpus=0)}
-    study = idle.study("shapes", jobs)
+    served = {"server": service(), "score": user(matrix={"n": [1, 2]})}
+    # Airflow chooses the order, and a poor trial that came before the good ones would rightly go on.
+    study = idle.study("shapes", served | searching(gpus=0, matrix={"loss": [1, 2]}))
+    assert dags_test(idle, "shapes").wait() == 0
+    study.write(served | searching(gpus=0))
     assert dags_test(idle, "shapes").wait() == 0
     assert_found_the_best(study)
     assert [study.job(job).state for job in ("server", "score-1", "score-2")] == ["done"] * 3
