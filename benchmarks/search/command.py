@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=SAMPLES / "curves",
         metavar="DIR",
-        help="the folder with the four tables, which docs/search.md describes",
+        help="the folder with the four tables, which docs/benchmarks.md describes",
     )
     parser.add_argument("--only", choices=("target", "peers", "tpe"), help="run one part")
     parser.add_argument("--orders", type=count, default=30, help="for each task, alone (default: 30)")
@@ -77,7 +77,7 @@ def run(options: argparse.Namespace) -> Outcome:
     # Optuna warns of every NaN in the tables.
     warnings.filterwarnings("ignore", module="optuna")
     if options.only in (None, "target"):
-        rows += _alone(tasks[TABLES[0]], options.orders)
+        rows += _alone(tasks, options.orders)
     if options.only in (None, "peers"):
         rows += _beside_peers(tasks, options.sweeps, options.settings)
     if options.only in (None, "tpe"):
@@ -110,16 +110,19 @@ def _plain(sweeps: Sweeps) -> list[peers.Sweep]:
     return [[(each.losses, each.seconds) for each in sweep] for sweep in sweeps]
 
 
-def _alone(tasks: dict[str, list[Curve]], orders: int) -> Iterator[Stopping]:
+def _alone(tasks: dict[Table, dict[str, list[Curve]]], orders: int) -> Iterator[Stopping]:
     say(f"## The default rule on {GPUS} GPUs, with {orders} orders for each task")
     _header()
-    rng = Random(0)
-    whole = [rng.sample(curves, len(curves)) for curves in tasks.values() for _ in range(orders)]
-    # Each has another winner, and one that stands out less.
-    rests = [sorted(curves, key=lambda each: each.best)[n:] for curves in tasks.values() for n in range(1, 9)]
-    harder = [rng.sample(curves, len(curves)) for curves in rests]
-    for name, sweeps in (("quicktune", whole), ("quicktune less its best 1 to 8", harder)):
-        yield _measure(TABLES[0], name, "sweepflow", sweeps, list(map(ours.play, sweeps)))
+    rng, first = Random(0), TABLES[0]
+    whole = [rng.sample(curves, len(curves)) for curves in tasks[first].values() for _ in range(orders)]
+    yield _measure(first, first.label, "sweepflow", whole, list(map(ours.play, whole)))
+    for of, found in tasks.items():
+        # Each has another winner, and one that stands out less.
+        ranked = [sorted(curves, key=lambda each: each.best) for curves in found.values()]
+        rests = [curves[n:] for curves in ranked for n in range(1, 9)]
+        harder = [rng.sample(curves, len(curves)) for curves in rests]
+        name = f"{of.label}, less its best 1 to 8"
+        yield _measure(of, name, "sweepflow", harder, list(map(ours.play, harder)))
 
 
 def _beside_peers(tasks: dict[Table, dict[str, list[Curve]]], number: int, most: int) -> Iterator[Stopping]:

@@ -98,6 +98,7 @@ def test_sbatchs_minutes_and_seconds_stay_ambiguous():
         ("env: {CUDA_VISIBLE_DEVICES: 3}", "leased"),
         ("template: export CUDA_VISIBLE_DEVICES=3", "leased"),
         ("env: {MASTER_PORT: 29500}", "at once"),
+        ("run: python\xa0t.py", "no-break"),
         ("run: SWEEPFLOW_JOB_DIR=out python t.py", "manages"),
         ("run: python t.py $SLURM_ARRAY_TASK_ID\nslurm: {qos: a}", "arrays"),
         ("run: python t.py $((SLURM_ARRAY_TASK_ID + 1))", "arrays"),
@@ -119,6 +120,7 @@ def test_what_cannot_be_meant_is_warned_of(keys, word):
         "run: |\n  # CUDA_VISIBLE_DEVICES=0\n  python t.py",
         "run: python t.py ${SLURM_CPUS_PER_TASK:-4}",
         "run: python t.py $SLURM_JOB_ID\nslurm: {qos: a}",
+        "run: echo 'a\xa0b' \"c\xa0d\"",
         "run: cd a; echo\nargs: {seed: 1}",
     ],
 )
@@ -130,3 +132,12 @@ def test_a_reservation_with_no_job_is_warned_of():
     top = "reservations: {spare: {gpus: [7]}, mine: {gpus: [6]}, off: {gpus: []}}"
     (warning,) = warnings_of("gpus: 1\nreservation: mine", top)
     assert "'spare'" in warning and "lend" in warning
+
+
+def test_a_special_space_after_the_only_key_of_a_mapping_is_named():
+    refused("defaults:\n  retries:\xa02\n" + entry("gpus: 1"), "no-break")
+
+
+def test_many_small_matrices_are_refused_before_the_rest_is_read():
+    entries = "".join(f"  j{n}: {{run: x, matrix: {{a: {list(range(30))}}}}}\n" for n in range(4000))
+    refused(f"jobs:\n{entries}  not: valid: yaml\n", "the plan would have at least")

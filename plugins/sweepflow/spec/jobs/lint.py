@@ -19,10 +19,12 @@ _SET = re.compile(rf"(?<![^\s;&|(])(?:(?:unset\s|-u)\s*({_MANAGED.pattern})\b|({
 # One that has a default is meant to be missing at times.
 _READ = re.compile(rf"(?:\$\{{?|\benv\.|[(\[]\s*)({_SLURMS})\b(?!:?[-=+]|\s*\|\s*default)")
 _COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+_SPECIAL_SPACE = re.compile(r"[^\S \t\r\n]")
 
 
 def check_entry(entry: JobEntry, is_for_slurm: bool, problems: Problems) -> None:
-    """Warn of each variable that the entry sets or reads, and that is not its own."""
+    """Warn of variables that the entry sets or reads and that are not its own, and of special spaces."""
     scripts = [(entry.script.written, entry.script.place)] if entry.script else []
     if entry.template and isinstance(entry.template.written, str):
         scripts.append((entry.template.written, entry.template.place))
@@ -44,6 +46,11 @@ def check_entry(entry: JobEntry, is_for_slurm: bool, problems: Problems) -> None
     values += [(str(layer.written), layer.place) for layer in entry.args]
     own = [name for name, _, _ in declared]
     for text, place in scripts:
+        if not text.isascii() and _SPECIAL_SPACE.search(_COMMENT.sub("", _QUOTED.sub("", text))):
+            message = (
+                "the command has a no-break or other special space, where the shell does not split words"
+            )
+            problems.warn(place, message, "type plain spaces instead")
         check_script(text, place, problems, is_for_slurm=is_for_slurm, own=own)
     for text, place in values:
         _warn_of_reading(text, place, is_for_slurm, own, problems)

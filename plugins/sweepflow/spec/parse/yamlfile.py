@@ -4,7 +4,6 @@ Only the parser is PyYAML's. Building the values from its events lets us read sc
 tags, and stop at a limit before the input has been taken in.
 """
 
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,11 +22,13 @@ _TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "
 _TEXT_TAGS = ("!", _CORE + "str")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?").fullmatch
 _LIKE_A_HASH = re.compile(r"(?=.{7})[0-9]+e[0-9]+").fullmatch
+_KEY_AND_SPECIAL_SPACE = re.compile(r"[\w.-]+:[^\S \t]").match
 _OPENS_TEXT = re.compile(r"[|>][-+0-9]*\s*$").search
+_SPECIAL_SPACE = "this line has a no-break or other special space, as text from a web page often does"
 _NO_KEY, _MERGE = object(), object()
-_LONG_AXIS = 100
 # The weight from which a file takes a noticeable time to read.
 _DENSE = 1_000_000
+_PAST_COUNTING = 10**18
 _OLD_BOOLEANS = {spell(word) for word in ("yes", "no", "on", "off") for spell in (str, str.title, str.upper)}
 
 # Gives the meaning of an unquoted value that YAML 1.1 took for a boolean, in a file that was made for that.
@@ -44,8 +45,7 @@ def explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistake
         return Mistake("this line is indented with a tab", "indent with spaces", place)
     for number in (marks[0], max(marks[0] - 1, 0), marks[-1]):
         if re.search(r"(?:^ *|[:-])[^\S \t]", lines[number]):
-            message = "this line has a no-break or other special space, as text from a web page often does"
-            return Mistake(message, "type plain spaces instead", Place(file, number + 1))
+            return Mistake(_SPECIAL_SPACE, "type plain spaces instead", Place(file, number + 1))
     if "flow" in context and re.search(r"(?<![\"'])\$\{\{", line):
         fix = 'quote it: {lr: "${{ lr }}"}'
         return Mistake("an expression inside {...} or [...] needs quotes", fix, place)
@@ -125,8 +125,9 @@ class _Builder:
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._weight = 0
         self._aliased = 0
-        # By entry, for those with long axes.
+        # Of the matrices so far: by entry, and in all.
         self._points: dict[Any, int] = {}
+        self._all_points = 0
         self._previous: Any = None
         self._place = Place(file, 1)
         self._deepest = limits.DEPTH.value
@@ -174,6 +175,8 @@ class _Builder:
                 self._problems.warn(
                     place, f"{text} is read as a number", f'write "{text}" if it is a hash or an id'
                 )
+            elif not text.isascii() and self._is_a_lost_key(text, event.start_mark):
+                raise Mistake(_SPECIAL_SPACE, "type plain spaces instead, or quote the text", place)
             elif not text:
                 self._require_colon(Place(place.file, self._previous.start_mark.line + 1))
         weight = limits.VALUE_WEIGHT + len(text)
@@ -184,6 +187,10 @@ class _Builder:
 
     def _wants_key(self) -> bool:
         return bool(self._open) and isinstance(self._open[-1].value, Map) and self._open[-1].key is _NO_KEY
+
+    def _is_a_lost_key(self, text: str, mark: Any) -> bool:
+        """Return whether a line was meant as `key: value`, which YAML takes for text with such a space."""
+        return bool(_KEY_AND_SPECIAL_SPACE(text)) and not self._lines[mark.line][: mark.column].strip()
 
     def _require_colon(self, place: Place) -> None:
         """Refuse a key with no colon. Inside braces YAML takes anything between two commas for a key."""
@@ -223,7 +230,7 @@ class _Builder:
 
     def _close(self, done: _Open) -> None:
         value = _with_merged(done.value, done.merged) if isinstance(done.value, Map) else done.value
-        if isinstance(value, Seq) and len(value) > _LONG_AXIS:
+        if isinstance(value, Seq) and len(self._open) == 4:
             self._count_axis(value)
         if done.anchor:
             self._anchors[done.anchor] = (value, self._weight - done.weight_before, done.depth)
@@ -231,16 +238,15 @@ class _Builder:
 
     def _count_axis(self, axis: Seq) -> None:
         """Refuse far too many jobs as soon as they show, since the rest of a dense file takes seconds."""
-        path = [each.key for each in self._open]
-        if len(path) == 4 and path[0] == "jobs" and path[2] == "matrix":
-            before = (
-                [len(each) for each in self._open[-1].value.values() if isinstance(each, Seq)]
-                if isinstance(self._open[-1].value, Map)
-                else []
-            )
-            self._points[path[1]] = math.prod([len(axis), *before])
-            if (points := sum(self._points.values())) > self._longest and self._weight > _DENSE:
-                raise limits.JOBS.exceeded(points, "the plan would have at least", self._open[-1].value.place)
+        top, entry, key, _ = (each.key for each in self._open)
+        if top != "jobs" or key != "matrix" or not isinstance(self._open[-1].value, Map):
+            return
+        before = self._points.get(entry)
+        points = self._points[entry] = min(len(axis) * (1 if before is None else before), _PAST_COUNTING)
+        self._all_points += points - (before or 0)
+        if self._all_points > self._longest and self._weight > _DENSE:
+            place = self._open[-1].value.place
+            raise limits.JOBS.exceeded(self._all_points, "the plan would have at least", place)
 
     def _add(self, value: Any, place: Place, depth: int) -> None:
         if not self._open:
