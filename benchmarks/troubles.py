@@ -3,10 +3,11 @@
 import errno
 import os
 import random
+import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ from benchmarks.report import progress
 from tests.guard.faults import Faults
 
 _SERVICES = ("scheduler", "api-server", "dag-processor")
+_GUARD = re.compile(r"-m sweepflow\.guard\b")
+_RUNNER = re.compile(r"^airflow worker -- [0-9a-f-]{36}")
 _BUSY_PROCESSES = 25
 _BUSY_SECONDS = 45
 _FULL_SECONDS = 20
@@ -51,8 +54,8 @@ class Troubles:
     def deck(self) -> list[tuple[str, Callable[[], bool]]]:
         """Return one round of troubles, shuffled. Each returns whether it found something to harm."""
         deck: list[tuple[str, Callable[[], bool]]] = [
-            *[("killed guard", partial(self._kill_a_guard, its_parent=False))] * 5,
-            *[("killed task runner", partial(self._kill_a_guard, its_parent=True))] * 5,
+            *[("killed guard", partial(self._kill_one, self._guards))] * 5,
+            *[("killed task runner", partial(self._kill_one, self._runners))] * 5,
             *[("I/O errors", self._fail_guards)] * 3,
             *((f"killed {name}", partial(self._kill, name)) for name in (*_SERVICES, "dispatcher")),
             *((f"frozen {name}", partial(self._freeze, name)) for name in (*_SERVICES, "dispatcher")),
@@ -67,7 +70,21 @@ class Troubles:
         return psutil.Process(int((self._home / "pids" / f"{name}.pid").read_text()))
 
     def _guards(self) -> list[psutil.Process]:
-        return [each for each in self._service("scheduler").children(recursive=True) if _is_guard(each)]
+        """Return the guards, but not their server, which is the scheduler's own child."""
+        return self._below_the_scheduler(_GUARD, without=self._service("scheduler").children())
+
+    def _runners(self) -> list[psutil.Process]:
+        return self._below_the_scheduler(_RUNNER)
+
+    def _below_the_scheduler(
+        self, title: re.Pattern[str], without: Collection[psutil.Process] = ()
+    ) -> list[psutil.Process]:
+        found = []
+        for process in self._service("scheduler").children(recursive=True):
+            with suppress(psutil.Error):
+                if process not in without and title.search(" ".join(process.cmdline())):
+                    found.append(process)
+        return found
 
     def _kill(self, name: str) -> bool:
         self._service(name).kill()
@@ -82,10 +99,10 @@ class Troubles:
         progress(f"replaced after {time.monotonic() - began:.0f} s")
         return True
 
-    def _kill_a_guard(self, *, its_parent: bool) -> bool:
-        for guard in self._rng.sample(guards := self._guards(), min(len(guards), 1)):
-            (psutil.Process(guard.ppid()) if its_parent else guard).kill()
-        return bool(guards)
+    def _kill_one(self, find: Callable[[], list[psutil.Process]]) -> bool:
+        if found := find():
+            self._rng.choice(found).kill()
+        return bool(found)
 
     def _kill_everything(self) -> bool:
         """As a reboot would, but for the jobs, which must be found and stopped. Only this takes an `up`."""
@@ -122,9 +139,3 @@ class Troubles:
         time.sleep(_FAULT_SECONDS)
         self._faults.heal()
         return bool(self._faults.failures())
-
-
-def _is_guard(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return "sweepflow.guard" in process.cmdline()
-    return False

@@ -3,7 +3,7 @@
 import pytest
 
 from sweepflow.processes import is_alive
-from tests.support.crashes import assert_ends_well, await_attached, fill, in_mid_job, kill
+from tests.support.crashes import assert_ends_well, await_attached, fill, in_mid_job, kill, runner_of
 from tests.support.lab import guard_of
 from tests.support.waiting import until
 
@@ -18,8 +18,8 @@ def test_the_dispatcher_is_killed(airflow):
 
 
 def test_the_task_runner_is_killed(airflow):
-    study, job = in_mid_job(airflow, "runner")
-    kill(guard_of(job).parent())
+    study, _ = in_mid_job(airflow, "runner")
+    kill(runner_of(study))
     await_attached(study)
     assert_ends_well(study, 1)
 

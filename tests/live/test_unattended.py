@@ -11,8 +11,8 @@ import pytest
 from sweepflow.airflow.services.settings import stored_settings
 from sweepflow.processes import is_alive
 from sweepflow.store.grants import GrantStore
-from tests.support.crashes import assert_ends_well, await_attached, in_mid_job, kill, sql
-from tests.support.lab import WAIT, guard_of
+from tests.support.crashes import assert_ends_well, await_attached, in_mid_job, kill, runner_of, sql
+from tests.support.lab import WAIT
 from tests.support.servers import free_port
 from tests.support.waiting import until
 
@@ -33,16 +33,16 @@ def test_a_frozen_scheduler_is_replaced(airflow):
 
 
 def test_a_task_whose_worker_is_killed_is_tried_again_long_before_airflows_timeout(airflow):
-    study, job = in_mid_job(airflow, "worker")
-    runner = guard_of(job).parent()
+    study, _ = in_mid_job(airflow, "worker")
+    runner = runner_of(study)
     kill(runner.parent(), runner)
     await_attached(study)
     assert_ends_well(study, 1)
 
 
 def test_a_task_that_airflow_kills_while_the_dispatcher_is_late_stops_no_job(airflow):
-    study, job = in_mid_job(airflow, "late")
-    runner, dispatcher = guard_of(job).parent(), airflow.service("dispatcher")
+    study, _ = in_mid_job(airflow, "late")
+    runner, dispatcher = runner_of(study), airflow.service("dispatcher")
     dispatcher.suspend()
     # As late as a heartbeat can be.
     GrantStore(airflow.home).stop_beating()

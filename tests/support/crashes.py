@@ -26,6 +26,11 @@ def in_mid_job(airflow, name, **long):
     return study, psutil.Process(study.started("long").pid)
 
 
+def runner_of(study):
+    """The process of the running job's task. The guard is not its child."""
+    return psutil.Process(study.tasks()["long"]["pid"])
+
+
 def assert_ends_well(study, starts_of_long):
     study.let_end()
     assert study.finish() == "success"
