@@ -60,6 +60,9 @@ def main() -> None:
     jobs = json.loads(Path("jobs.json").read_text())
     # With shares, a GPU is one core, since HyperQueue takes a fraction from a single one.
     per_gpu, spare = (1, 0) if any(job["gpus"] % 1 for job in jobs) else (CORES_PER_GPU, SPARE_CORES)
+    if not spare:
+        # On the plan with shares, a priority for each job makes the server of 0.26.2 panic.
+        jobs = [job | {"weight": 0} for job in jobs]
     worker = WorkerConfig(cores=int(sys.argv[1]) * per_gpu + spare)
     server = Path("server").resolve()
     server.mkdir()

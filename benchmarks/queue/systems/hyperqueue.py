@@ -17,7 +17,8 @@ class HyperQueue(System):
     def note(cls) -> str:
         return (
             f"HyperQueue {peers.RUNNERS.version('hyperqueue')} with priorities and one worker, whose cores "
-            "stand for GPUs since its Python package offers no other resource. It keeps no reservation."
+            "stand for GPUs since its Python package offers no other resource. It keeps no reservation. "
+            "With shares it gets no priorities, which make its server panic."
         )
 
     def prepare(self) -> None:
