@@ -32,6 +32,8 @@ from sweepflow.store.logs import last_lines
 # Set in every container of docker-compose.yaml.
 CONTAINER_VARIABLE = "SWEEPFLOW_COMPOSE"
 _START_SECONDS = 600
+# It alone loads while a new database is prepared. The others would only take its core.
+_SLOWEST = "api-server"
 
 
 class Services(ServiceProcesses):
@@ -98,6 +100,7 @@ class Services(ServiceProcesses):
             if is_new and self._needs_migration(settings):
                 self._migrate(settings, say, partial(self._start_missing, settings, say, gated=True))
                 self.open_gates()
+                self._start_missing(settings, lambda _: None)
             else:
                 self._start_missing(settings, say)
             self._supervise(settings)
@@ -162,7 +165,7 @@ class Services(ServiceProcesses):
                 say("Starting Airflow" if everything else f"Starting Airflow's {', '.join(names)}")
             if everything and not pid_file(self.home, "scheduler").exists():
                 write_text(self._borrowed, "", durable=False)
-            for name in names:
+            for name in [_SLOWEST] if gated else names:
                 self.restart(name, settings, gated=gated)
 
     def _supervise(self, settings: Settings) -> None:
