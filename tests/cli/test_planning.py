@@ -43,6 +43,11 @@ def test_the_campaign_is_scheduled_close_to_its_lower_bound(lab, order, most):
     assert 0 < schedule["first_look_hours"] < schedule["makespan_hours"]
 
 
+def test_simulate_names_the_jobs_whose_time_it_guesses(lab):
+    study = lab.study("x", {"told": {"estimate": "1m"}, "untold": {}})
+    assert "is assumed for untold." in lab.cli("simulate", study.file)
+
+
 def test_simulate_says_what_would_never_start_and_why(lab):
     jobs = {
         "gated": {"wait_for": ["/no/such/file"]},

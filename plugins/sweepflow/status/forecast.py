@@ -10,6 +10,7 @@ from sweepflow.resources.nvml import Gpu
 from sweepflow.scheduler.policy import Queue, TimeSlot, pack, reprioritised, simulate
 from sweepflow.scheduler.queue import as_it_is, now_hours, queue_of
 from sweepflow.search.summary import expected_part
+from sweepflow.state.estimates import UNKNOWN_HOURS
 from sweepflow.state.opening import plan_actions, with_reruns
 from sweepflow.state.resolve import State
 from sweepflow.state.run import NO_RUN, RunContext, RunState, other_run_states
@@ -18,7 +19,7 @@ from sweepflow.store.grants import key_of
 from sweepflow.store.home import Home
 from sweepflow.store.records import Record, RunOptions
 from sweepflow.store.requests import Requests
-from sweepflow.util.words import count
+from sweepflow.util.words import count, some, span
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,11 @@ def _run_state(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes:
     context = RunContext(home, plan, run, machine)
     inputs = replace(context.read(dag_run), tickets={}, gates_open=what_if.assume_files)
     context.observe(inputs)
+    known = {job.name for job in plan.jobs if job.estimate is None and inputs.result(job.id)}
+    if guessed := [
+        job.id for job in plan.jobs if job.estimate is None and not job.service and job.name not in known
+    ]:
+        notes.append(f"With no `estimate`, {span(UNKNOWN_HOURS * 3600)} is assumed for {some(guessed)}.")
     if not run.id and what_if.start != "remaining":
         if done := sum(bool(inputs.result(job.id)) for job in plan.jobs):
             notes.append(
