@@ -102,7 +102,7 @@ def test_the_declared_services_run_jobs_and_a_stop_gives_them_their_grace_and_qu
         return stack.run("scheduler", "sweepflow", *map(str, arguments), status=status)
 
     with stack.up():
-        assert "Uploaded 4 pool(s)" in stack.initialised
+        assert "Uploaded 5 pool(s)" in stack.initialised
         password = stored_settings(lab.home).password
         assert password not in sweepflow("run", study.file, "--detach")
         assert password in sweepflow("up")
