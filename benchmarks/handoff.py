@@ -16,7 +16,7 @@ def write_jobs(plan: Plan, command: Callable[[Job], str], folder: Path) -> None:
         {
             "id": job.id,
             "command": command(job),
-            "gpus": job.load if job.share < 1 else job.gpus,
+            "gpus": job.load,
             "weight": plan.weights[job.id],
             "deps": job.deps,
             "pool": pools.get(job.id, SHARED_POOL),

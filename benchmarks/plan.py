@@ -28,7 +28,8 @@ class Job:
 
     @property
     def load(self) -> float:
-        return self.gpus * self.share
+        """Return the GPUs that it asks for: a whole number, unless it takes a share."""
+        return self.share if self.share < 1 else self.gpus
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,10 @@ def task_graph(jobs: list[dict[str, Any]], cores_per_gpu: int) -> Any:
 def main() -> None:
     set_up_loopback()
     jobs = json.loads(Path("jobs.json").read_text())
-    # With shares, a GPU is one core, since HyperQueue takes a fraction from a single one.
-    per_gpu, spare = (1, 0) if any(job["gpus"] % 1 for job in jobs) else (CORES_PER_GPU, SPARE_CORES)
-    if not spare:
+    per_gpu, spare = CORES_PER_GPU, SPARE_CORES
+    if any(job["gpus"] % 1 for job in jobs):
+        # A GPU is then one core, since HyperQueue takes a fraction from a single one.
+        per_gpu, spare = 1, 0
         # On the plan with shares, a priority for each job makes the server of 0.26.2 panic.
         jobs = [job | {"weight": 0} for job in jobs]
     worker = WorkerConfig(cores=int(sys.argv[1]) * per_gpu + spare)

@@ -47,7 +47,7 @@ class Sweepflow(System):
         jobs = [
             {
                 "id": job.id,
-                "gpus": job.load if job.share < 1 else job.gpus,
+                "gpus": job.load,
                 "priority": job.priority,
                 "est_hours": (job.estimate or job.hours) * scale,
                 "deps": job.deps,

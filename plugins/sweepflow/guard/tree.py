@@ -16,6 +16,7 @@ from pathlib import Path
 
 from sweepflow.guard.priority import SessionPriority
 from sweepflow.resources.cgroups import MemoryGroup
+from sweepflow.util.children import reap
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PIPE_BYTES = 1 << 20
@@ -137,7 +138,7 @@ class Tree:
         """Copy the output until the command has ended or is to be stopped."""
         began = time.monotonic()
         looked = -math.inf
-        while self._reap() and self.status is None:
+        while reap(self._main) and self.status is None:
             if time.monotonic() - looked >= _TICK_SECONDS or self._signals.terminated:
                 looked = time.monotonic()
                 if should_stop():
@@ -154,7 +155,7 @@ class Tree:
     def left_running(self) -> list[str]:
         """Return the commands that go on in the background, once the command itself has ended."""
         deadline = time.monotonic() + _LINGER_SECONDS
-        while self._reap():
+        while reap(self._main):
             if time.monotonic() >= deadline:
                 self._load_stopping()
                 from sweepflow.guard.stopping import programs_left
@@ -166,7 +167,7 @@ class Tree:
     def end(self) -> None:
         """Stop what is left. Whatever goes wrong, every process is gone before this returns or raises."""
         try:
-            if self._reap():
+            if reap(self._main):
                 self._stop()
         finally:
             self._kill()
@@ -184,7 +185,7 @@ class Tree:
         grace = self.grace if signals.grace is None else signals.grace
         shutdown = Shutdown(descendants, signals.stop_with or self._stop_signal, grace)
         self._priority.restore()
-        while self._reap():
+        while reap(self._main):
             self._priority.update()
             self._pass_on_signals()
             shutdown.advance()
@@ -210,7 +211,7 @@ class Tree:
 
     def _kill(self) -> None:
         """Kill our children until there are none, with nothing that needs an import. Orphans become ours."""
-        while self._reap():
+        while reap(self._main):
             for folder in Path("/proc").glob("[0-9]*"):
                 with suppress(OSError, IndexError):
                     if int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
@@ -220,16 +221,6 @@ class Tree:
     def _close_pipes(self) -> None:
         for pipe in self._sinks:
             os.close(pipe)
-
-    def _reap(self) -> bool:
-        """Collect the children that have ended, and return whether any process is left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._main.pid:
-                    self._main.returncode = os.waitstatus_to_exitcode(ended[1])
-        except ChildProcessError:
-            return False
-        return True
 
     def _pump(self, seconds: float) -> None:
         wakeup = self._signals.wakeup

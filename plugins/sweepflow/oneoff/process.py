@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from sweepflow.util.children import reap
+
 # They are blocked from the start, and taken one by one, which tells who sent each.
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _TAKEN = (*PASSED_ON, signal.SIGCHLD)
@@ -53,26 +55,16 @@ class Process:
         if found and found.si_signo in PASSED_ON and (found.si_code <= 0 or found.si_signo == signal.SIGHUP):
             with suppress(ProcessLookupError):
                 os.kill(self._main.pid, found.si_signo)
-        self._reap()
+        reap(self._main)
 
     def end(self, number: signal.Signals, grace: float) -> None:
         """Stop all that is left, as a job is stopped, and wait until it is gone."""
-        if not self._reap():
+        if not reap(self._main):
             return
         from sweepflow.guard.stopping import Shutdown
         from sweepflow.processes import descendants
 
         shutdown = Shutdown(descendants, number, grace)
-        while self._reap():
+        while reap(self._main):
             shutdown.advance()
             next_signal(shutdown.pause)
-
-    def _reap(self) -> bool:
-        """Collect the children that have ended, and return whether any is left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._main.pid:
-                    self._main.returncode = os.waitstatus_to_exitcode(ended[1])
-        except ChildProcessError:
-            return False
-        return True

@@ -203,11 +203,10 @@ class Evaluator:
 
     def forecast(self, queue: Queue) -> Score:
         simulator = self._play(queue, NO_JITTER)
-        last = {
-            gpu: end for run, end in simulator.runs if run.job.owner == OURS for gpu in run.allocation.gpus
-        }
+        runs = simulator.runs
+        last = {gpu: end for run, end in runs if run.job.owner == OURS for gpu in run.allocation.gpus}
         end = self._end(simulator)
-        return Score(end, fmean(last.values()) - self._now if last else end, simulator.runs)
+        return Score(end, fmean(last.values()) - self._now if last else end, runs)
 
     def trial(self, queue: Queue, number: int) -> float:
         """Return the end under jitter. A numbered trial is the same for every order, to compare fairly."""

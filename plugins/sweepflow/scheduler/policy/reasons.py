@@ -162,11 +162,11 @@ def _shortage(state: QueueState, job_class: JobClass) -> str:
     room, shapes = state.room.copy(), job_class.now
     for index, shape in enumerate(shapes):
         placement = room.place(shape, shape.usable)
-        if placement is None and len(shapes) == 1:
-            return _lack(state, room, shape, job_class.owner)
         if placement is None:
-            others = count(len(shapes) - 1, "other service" if job_class.later else "other job")
             lack = _lack(state, room, shape, job_class.owner)
+            if len(shapes) == 1:
+                return lack
+            others = count(len(shapes) - 1, "other service" if job_class.later else "other job")
             gpus = sum(each.width for each in shapes)
             if index and not shape.beside and gpus > (free := (state.room.free & shape.usable).bit_count()):
                 lack = f"together they need {count(gpus, 'GPU')}, {free} free"

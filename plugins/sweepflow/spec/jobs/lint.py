@@ -66,13 +66,11 @@ def check_script(
     found = [
         (unset or name, value) for unset, name, value in _SET.findall(text) if unset or value.strip("\"'")
     ]
-    for name, value in found:
-        # `echo NAME=$NAME` sets nothing, and a choice among the leased GPUs stays on them.
-        if name not in value and not (name == "MASTER_PORT" and not value.strip("\"'").isdecimal()):
-            _warn_of_setting(name, value, place, problems)
-    _warn_of_reading(
-        text, place, is_for_slurm, [*own, *(name for name, value in found if name not in value)], problems
-    )
+    # `echo NAME=$NAME` sets nothing, and a choice among the leased GPUs stays on them.
+    settings = [(name, value) for name, value in found if name not in value]
+    for name, value in settings:
+        _warn_of_setting(name, value, place, problems)
+    _warn_of_reading(text, place, is_for_slurm, [*own, *(name for name, _ in settings)], problems)
 
 
 def slurm_variables(text: str) -> Iterator[str]:

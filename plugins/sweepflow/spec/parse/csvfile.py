@@ -7,11 +7,10 @@ from typing import Any
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.decoding import check_text
 from sweepflow.spec.parse.problems import Mistake, Problems
-from sweepflow.spec.parse.values import Place, is_number, scalar, shown
+from sweepflow.spec.parse.values import COMMA_NUMBER, Place, is_number, scalar, shown
 from sweepflow.util.csvtext import TOTALS, Line, delimiter_of, split_lines
 from sweepflow.util.text import decode_text
 
-_COMMA_NUMBER = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?").fullmatch
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:([,.'\s])[0-9]{3})(?:\1[0-9]{3})*(?:[.,][0-9]+)?").fullmatch
 # How a spreadsheet is told to leave `007` alone.
 _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([-+.0-9][^']*)""").fullmatch
@@ -44,7 +43,7 @@ def parse(data: bytes, file: str, problems: Problems) -> list[dict[str, Any]]:
     if body and body[-1][1][0] in TOTALS:
         problems.warn(Place(file, body.pop()[0]), "this row of totals is left out", "remove it")
     columns = _columns(header, body, file)
-    commas = [cell for _, cells in body for cell in cells if _COMMA_NUMBER(cell)]
+    commas = [cell for _, cells in body for cell in cells if COMMA_NUMBER(cell)]
     decimal_comma = delimiter != "," and any(not _GROUPED(cell) for cell in commas)
     seen: dict[tuple[str, ...], int] = {}
     points = []
@@ -104,14 +103,14 @@ def _value(cell: str, decimal_comma: bool, place: Place) -> Any:
         return kept[1] or kept[2] or ""
     if _FAILED_FORMULA(cell):
         raise Mistake(f"{cell} is a spreadsheet's error, not a value", "correct the cell", place)
-    if decimal_comma and _COMMA_NUMBER(cell):
+    if decimal_comma and COMMA_NUMBER(cell):
         return scalar(cell.replace(",", "."))
     value = scalar(cell)
     if decimal_comma and _GROUPED(cell):
         raise Mistake(
             f"{cell} seems to have its thousands marked", "write the number without that mark", place
         )
-    if isinstance(value, str) and (_COMMA_NUMBER(cell) or _GROUPED(cell)):
+    if isinstance(value, str) and (COMMA_NUMBER(cell) or _GROUPED(cell)):
         fix = f'write a number with a decimal point and no mark for thousands, or ="{cell}" for the text'
         raise Mistake(f"{cell} has more than one reading", fix, place)
     return bool(value) if cell in ("TRUE", "FALSE") else value

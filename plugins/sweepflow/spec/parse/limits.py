@@ -12,6 +12,8 @@ from sweepflow.spec.parse.values import Place
 
 # What one value weighs beside its text, so that a million empty lists count as large too.
 VALUE_WEIGHT = 8
+# From here on a message gives no exact figure.
+PAST_COUNTING = 10**18
 _SAMPLES = 16
 _WORTH_SAMPLING = 200
 
@@ -43,7 +45,9 @@ class Limit:
             raise self.exceeded(amount, what, place)
 
     def exceeded(self, amount: int, what: str, place: Place | None = None) -> TooLarge:
-        said = f"{what} {amount:,}" if amount < 10**18 else f"{what.removesuffix(' at least')} over 10^18"
+        said = (
+            f"{what} {amount:,}" if amount < PAST_COUNTING else f"{what.removesuffix(' at least')} over 10^18"
+        )
         return TooLarge(
             f"{said} {self.unit}; the limit is {self.value:,}",
             f"make it smaller, or raise the limit with {self.setting}",

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _STAND_IN = re.compile(r"\0eNv ([A-Za-z_]\w*)(?:(:?-)([^\0]*))?\0")
+COMMA_NUMBER = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?").fullmatch
 
 
 class Place(NamedTuple):

@@ -14,13 +14,22 @@ import yaml
 from sweepflow.spec.parse import limits
 from sweepflow.spec.parse.decoding import check_text, put_once
 from sweepflow.spec.parse.problems import Mistake, Problems
-from sweepflow.spec.parse.values import Float, Map, Place, Seq, Written, is_number, scalar, shown
+from sweepflow.spec.parse.values import (
+    COMMA_NUMBER,
+    Float,
+    Map,
+    Place,
+    Seq,
+    Written,
+    is_number,
+    scalar,
+    shown,
+)
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _TEXT_TAGS = ("!", _CORE + "str")
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?").fullmatch
 _LIKE_A_HASH = re.compile(r"(?=.{7})[0-9]+e[0-9]+").fullmatch
 _KEY_AND_SPECIAL_SPACE = re.compile(r"[\w.-]+:[^\S \t]").match
 _OPENS_TEXT = re.compile(r"[|>][-+0-9]*\s*$").search
@@ -28,7 +37,6 @@ _SPECIAL_SPACE = "this line has a no-break or other special space, as text from 
 _NO_KEY, _MERGE = object(), object()
 # The weight from which a file takes a noticeable time to read.
 _DENSE = 1_000_000
-_PAST_COUNTING = 10**18
 _OLD_BOOLEANS = {spell(word) for word in ("yes", "no", "on", "off") for spell in (str, str.title, str.upper)}
 
 # Gives the meaning of an unquoted value that YAML 1.1 took for a boolean, in a file that was made for that.
@@ -168,7 +176,7 @@ class _Builder:
             value = _MERGE if text == "<<" and self._wants_key() else scalar(text)
             if self._on_word and text in _OLD_BOOLEANS and not self._wants_key():
                 value = self._on_word(text, place)
-            if "," in text and _DECIMAL_COMMA(text):
+            if "," in text and COMMA_NUMBER(text):
                 fix = f'write {text.replace(",", ".")} for a number, or "{text}" for the text'
                 self._problems.warn(place, f"{text} is text, not a number with a decimal comma", fix)
             elif "e" in text and type(value) is Float and _LIKE_A_HASH(text):
@@ -242,7 +250,9 @@ class _Builder:
         if top != "jobs" or key != "matrix" or not isinstance(self._open[-1].value, Map):
             return
         before = self._points.get(entry)
-        points = self._points[entry] = min(len(axis) * (1 if before is None else before), _PAST_COUNTING)
+        points = self._points[entry] = min(
+            len(axis) * (1 if before is None else before), limits.PAST_COUNTING
+        )
         self._all_points += points - (before or 0)
         if self._all_points > self._longest and self._weight > _DENSE:
             place = self._open[-1].value.place
