@@ -61,6 +61,23 @@ def test_two_homes_divide_free_gpus_alike(ours, theirs):
     assert ([len(each) for each in given], given[0] & given[1]) == ([2, 2], set())
 
 
+def test_a_wide_job_keeps_its_place_when_the_other_home_comes_to_hold_less(ours, theirs):
+    wide = queue(1, 3, job0=(0,))
+    wide = replace(wide, entries=(replace(wide.entries[0], hours=100), wide.entries[1]))
+
+    def started_beside(narrow):
+        announce(theirs, narrow)
+        announce(ours, wide)
+        return starts(theirs, narrow), starts(ours, wide)
+
+    long = ours.leases.take([0], 1, "e/job0", "long")
+    short = theirs.leases.take([1, 2], 2, "e/job0", "short")
+    assert started_beside(queue(2, 1, 1, 1, job0=(1, 2))) == ([], [])
+    short.give_back()
+    assert started_beside(queue(1, 1, 1)) == ([], ["e/job1"])
+    long.give_back()
+
+
 def test_a_home_that_has_died_or_hangs_has_no_place(ours, theirs):
     announce(theirs, queue(*[1] * 8))
     assert len(starts(ours, queue(*[1] * 8))) == 2

@@ -69,6 +69,9 @@ class Turns:
         queue = replace(queue, owners={OURS: self._owner})
         queue = on_the_machine(queue, self.leases, now, part=self._part, passed_over=passed_over)
         self._patience.watch(queue, now)
+        # Only among the others' jobs does it show whether one of ours holds them back.
+        noted = account(queue, now)
+        self._owner = replace(self._owner, front=noted.front, front_since=noted.front_since)
         return queue
 
     def publish(self, queue: Queue) -> None:
@@ -90,7 +93,6 @@ class Turns:
     def charge(self, queue: Queue, now: float) -> None:
         """Count what our jobs have used. The figure that decides changes only now and then."""
         self._unsaved = account(replace(queue, owners={OURS: self._unsaved}), now)
-        self._owner = replace(self._unsaved, use=self._owner.use, at=self._owner.at)
         if now - self._owner.at >= _ACCOUNT_HOURS:
             self._save(now)
             with suppress(OSError):
