@@ -91,6 +91,11 @@ class Allocation:
     # Its part of its one GPU. 0 where it has its GPUs to itself.
     share: float = 0.0
 
+    @property
+    def gpu_count(self) -> float:
+        """How many GPUs it is. A share counts as that part of one."""
+        return self.share or len(self.gpus)
+
     def matches(self, resources: Resources) -> bool:
         """Return whether this is what `resources` asks of one node."""
         return len(self.gpus) == resources.gpus and (resources.is_shared or not self.share)

@@ -128,3 +128,19 @@ def test_the_command_prints_the_late_jobs_and_both_remedies(lab):
     assert "Without the least urgent (2 jobs, 4.0 GPU-hours), the rest end in 4.0 h" in printed
     assert "On 3 GPUs (1 more), all end in 4.0 h" in printed
     assert lab.json(*arguments)["deadline"]["more_gpus"] == {"gpus": 3, "end": 4}
+
+
+def test_a_share_costs_its_part_and_added_gpus_are_as_large_as_the_others(lab):
+    found = deadline(lab, {"t": {"matrix": {"n": list(range(8))}, "gpu_memory": "40GB", "estimate": 2}}, 3)
+    assert (found.drop.gpu_hours, found.more_gpus) == (4, MoreGpus(4, 2))
+
+
+def test_a_service_is_never_late_and_what_it_needs_is_dropped_only_with_its_users(lab):
+    jobs = {
+        "train": {"gpus": 1, "estimate": 1, "priority": 9},
+        "server": {"gpus": 1, "estimate": 1, "needs": ["train"], "service": {"ready": "true"}},
+        "score": {"matrix": {"n": [1, 2, 3]}, "gpus": 1, "estimate": 1, "uses": "server"},
+    }
+    found = deadline(lab, jobs, 4)
+    assert ([job.id for job in found.late], found.too_long) == (["score-3"], ())
+    assert found.drop == Drop(("score-3",), 1, 4)

@@ -177,9 +177,15 @@ def _gpus(job: Job) -> str:
     return f"{job.nodes} × {job.gpus}" if job.nodes > 1 else str(job.gpus)
 
 
-def _waits_for(job: Job) -> list[str]:
-    best = [f"the best of {use.entry}" for use in job.best_of]
-    return [*best, *(f"uses:{each}" for each in job.uses), *_deps(job), *(["a release"] if job.hold else [])]
+def _waits_for(job: Job, compiled: Plan) -> list[str]:
+    entries = [use.entry for use in job.best_of]
+    after = tuple(each for each in job.after if compiled.by_id[each].name not in entries)
+    return [
+        *(f"the best of {entry}" for entry in entries),
+        *(f"uses:{each}" for each in job.uses),
+        *_deps(replace(job, after=after) if entries else job),
+        *(["a release"] if job.hold else []),
+    ]
 
 
 def _may_take_less(compiled: Plan) -> bool:
@@ -207,7 +213,7 @@ def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
             _gpus(job),
             f"{job.priority:g}",
             span(hours[job.id] * 3600),
-            some(_waits_for(job), 2),
+            some(_waits_for(job, compiled), 2),
         )
         for job in compiled.jobs
     )

@@ -66,6 +66,7 @@ def simulate(
         order_of(order),
         assume_files,
         "scratch" if from_scratch or replay is not None else "remaining" if remaining else "present",
+        budgets=replay is None,
     )
     scenario = scenario_of(home, compiled, machine_here(home), what_if)
     if replay is not None:
@@ -112,7 +113,12 @@ def _print_schedule(schedule: "Schedule", chart: str) -> None:
     else:
         unit, scale = ("min", 60) if schedule.makespan < 1 else ("h", 1)
         rows = (
-            (s.key, f"{s.start * scale:.2f}", f"{s.end * scale:.2f}", gpu_list(s.allocation.gpus))
+            (
+                s.key,
+                f"{s.start * scale:.2f}",
+                f"{s.end * scale:.2f}",
+                gpu_list(s.allocation.gpus, s.allocation.share),
+            )
             for s in schedule.slots
         )
         print_table(("job", f"start {unit}", f"end {unit}", "GPUs"), rows, right=(1, 2))

@@ -66,12 +66,6 @@ def summarize(plan: Plan, experiment: Experiment, record: Records) -> dict[str, 
     return {entry: _summary(plan, entry, experiment, record, now) for entry in plan.searches}
 
 
-def gpu_hours(record: Record, until: float) -> float:
-    """Return the GPU-hours that a job's attempts had taken by that time. No GPU counts as one."""
-    spans = ((each, min(each.ended or until, until) - each.started) for each in record.attempts)
-    return sum((each.gpu_count or 1) * max(seconds, 0) for each, seconds in spans) / 3600
-
-
 def _summary(plan: Plan, entry: str, experiment: Experiment, record: Records, now: float) -> SearchSummary:
     search, jobs = plan.searches[entry], jobs_of(plan, entry)
     changed = changed_jobs(jobs, record)
@@ -84,7 +78,7 @@ def _summary(plan: Plan, entry: str, experiment: Experiment, record: Records, no
         for each in trial.repeats
         if each.state != "waiting" or each.progress.steps
     ]
-    hours = {job.id: 0.0 for job in jobs} | {each.job: gpu_hours(each, now) for each in begun}
+    hours = {job.id: 0.0 for job in jobs} | {each.job: each.gpu_hours(now) for each in begun}
     best = best_trials(plan, experiment, jobs, record)
     return SearchSummary(
         metric=search.metric,
@@ -140,7 +134,7 @@ def _best_so_far(
     ):
         if trial.final_loss < least:
             least = trial.final_loss
-            found.append((sum(gpu_hours(each, end(trial)) for each in begun), sign_of(search) * least))
+            found.append((sum(each.gpu_hours(end(trial)) for each in begun), sign_of(search) * least))
     return tuple(found)
 
 

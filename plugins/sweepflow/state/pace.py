@@ -14,6 +14,8 @@ from sweepflow.store.records import Record
 # Between two looks lie at least these seconds, and this many times the CPU time that the last one took.
 _LEAST_SECONDS = 2.0
 _REST_FACTOR = 50
+# The ends of an attempt after which the next goes on from its checkpoint.
+_CUT_SHORT = ("preempted", "paused", "interrupted", "time limit")
 
 
 class Pace:
@@ -27,8 +29,10 @@ class Pace:
         self._progress: Mapping[str, tuple[str, JobProgress]] = {}
         # The part of its full length that each trial is expected to run.
         self.parts: Mapping[str, float] = {}
-        # When each running job that may be preempted last wrote a checkpoint.
+        # When each job that may be preempted, or has been cut short, last wrote a checkpoint.
         self.saved: Mapping[str, float] = {}
+        # The hours that unfinished jobs had worked, in attempts that were cut short, when they last saved.
+        self.kept: Mapping[str, float] = {}
 
     def look(self, record: Callable[[str], Record], env: Mapping[str, str]) -> None:
         if self._experiment.rehearsal:
@@ -39,8 +43,9 @@ class Pace:
             return
         began = time.thread_time()
         self.parts = expected_part(self._plan, self._experiment, record) if self._plan.searches else {}
-        running = (job for job in self._plan.jobs if job.preemptible and record(job.id).running)
-        self.saved = {job.id: saved for job in running if (saved := self._last_save(job, env))}
+        jobs = (job for job in self._plan.jobs if _has_work_at_stake(job, record(job.id)))
+        self.saved = {job.id: saved for job in jobs if (saved := self._last_save(job, env))}
+        self.kept = {job: _hours_kept(record(job), saved) for job, saved in self.saved.items()}
         self._due = time.monotonic() + max(_LEAST_SECONDS, (time.thread_time() - began) * _REST_FACTOR)
 
     def progress(self, record: Callable[[str], Record]) -> dict[str, JobProgress]:
@@ -62,3 +67,14 @@ class Pace:
             if found := newest_checkpoint(folder, pattern):
                 return found.stat().st_mtime
         return None
+
+
+def _has_work_at_stake(job: Job, record: Record) -> bool:
+    if not record.last or record.result or job.service or record.last.fingerprint != job.fingerprint:
+        return False
+    return (job.preemptible and record.running) or any(each.cause in _CUT_SHORT for each in record.attempts)
+
+
+def _hours_kept(record: Record, saved: float) -> float:
+    cut = (each for each in record.attempts if each.cause in _CUT_SHORT)
+    return sum(max(min(each.ended or saved, saved) - each.started, 0) for each in cut) / 3600

@@ -21,7 +21,7 @@ from sweepflow.state.pace import Pace
 from sweepflow.state.progress import JobProgress
 from sweepflow.state.resolve import JobState, Observation, RunScope, State, is_retried, resolve
 from sweepflow.state.selection import selected
-from sweepflow.state.services import settled, startup_hours, users_of
+from sweepflow.state.services import settled, users_of
 from sweepflow.state.staleness import NO_FINDINGS
 from sweepflow.state.trials import over_budget, pruned_jobs, settings_of
 from sweepflow.store.experiment import Experiment, active_runs, is_active
@@ -70,6 +70,8 @@ class StateInputs:
 
 
 _NO_TASK = TaskSnapshot()
+# Of its estimate, for a job that has saved more hours than that.
+_LEAST_PART_LEFT = 0.05
 
 
 class RunContext:
@@ -242,7 +244,8 @@ class RunState:
         hours = expected_hours(jobs, record, correct=bool(context.run.id))
         hours |= {job: each.hours for job, each in self.progress.items()}
         hours |= {job: hours[job] * part for job, part in context.pace.parts.items()}
-        return hours | {each: startup_hours(context.by_id[each], record(each)) for each in context.users}
+        resuming = ((job, kept) for job, kept in context.pace.kept.items() if job not in self.progress)
+        return hours | {job: max(hours[job] - kept, hours[job] * _LEAST_PART_LEFT) for job, kept in resuming}
 
     @cached_property
     def progress(self) -> Mapping[str, JobProgress]:

@@ -8,7 +8,6 @@ from sweepflow.state.resolve import JobState, State
 from sweepflow.state.staleness import what_changed
 from sweepflow.store.records import Record
 
-_STARTUP_HOURS = 2 / 60
 _UNNEEDED = "no job needs this service"
 
 
@@ -29,12 +28,6 @@ def settled(state: JobState, record: Record, users: Iterable[JobState]) -> JobSt
     if record.result:
         return JobState(State.DONE, result=record.result)
     return replace(JobState(State.WAITING, _UNNEEDED), chosen=False)
-
-
-def startup_hours(service: Job, record: Record) -> float:
-    """Return how long the service takes to get ready: as long as last time, or else its `estimate`."""
-    taken = [(each.ready - each.started) / 3600 for each in record.attempts if each.ready]
-    return taken[-1] if taken else service.estimate or _STARTUP_HOURS
 
 
 def is_outdated(service: Job, record: Callable[[str], Record]) -> bool:

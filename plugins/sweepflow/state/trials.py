@@ -53,14 +53,9 @@ def over_budget(
     found: dict[str, str] = {}
     for name, entry in settings.items():
         budget = plan.searches[name].budget
-        attempts = (each for jobs in entry.values() for job in jobs for each in record(job.id).attempts)
-        if budget is not None and sum(_gpu_hours(each, now) for each in attempts) >= budget:
+        spent = (record(job.id).gpu_hours(now) for jobs in entry.values() for job in jobs)
+        if budget is not None and sum(spent) >= budget:
             new = (jobs for jobs in entry.values() if not any(record(job.id).last for job in jobs))
             why = f"the budget of {name}, {budget:.4g} GPU-hours, is spent; raise it to go on"
             found |= {job.id: why for jobs in new for job in jobs}
     return found
-
-
-def _gpu_hours(attempt: Attempt, now: float) -> float:
-    """Return what the attempt has cost. One without a GPU counts as if it had one."""
-    return (attempt.gpu_count or 1) * ((attempt.ended or now) - attempt.started) / 3600

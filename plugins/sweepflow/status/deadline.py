@@ -10,9 +10,10 @@ from time import localtime
 import pendulum
 
 from sweepflow.errors import UsageError
-from sweepflow.scheduler.policy import Queue, simulate
+from sweepflow.plan import Job
+from sweepflow.scheduler.policy import Queue, TimeSlot, simulate
 from sweepflow.spec import duration_seconds
-from sweepflow.state.graph import in_order, required, upstream
+from sweepflow.state.graph import in_order, reach, required, upstream
 from sweepflow.status.forecast import Scenario, Schedule
 from sweepflow.store.grants import key_of
 
@@ -68,7 +69,7 @@ class DeadlineReport:
 def assess(scenario: Scenario, schedule: Schedule, seconds: float) -> DeadlineReport:
     """Return what is late, and what would help, for a deadline `seconds` from now."""
     hours = seconds / (schedule.seconds_per_hour if scenario.now else 3600)
-    slots = sorted(schedule.slots, key=lambda slot: slot.end)
+    slots = sorted(_of_work(scenario, schedule), key=lambda slot: slot.end)
     late = tuple(Late(slot.key, slot.end) for slot in slots if slot.end > hours + _ROUNDING)
     if not late:
         return DeadlineReport(hours, late)
@@ -79,6 +80,11 @@ def assess(scenario: Scenario, schedule: Schedule, seconds: float) -> DeadlineRe
     return DeadlineReport(hours, late, too_long, trial.dropping(), trial.adding())
 
 
+def _of_work(scenario: Scenario, schedule: Schedule) -> list[TimeSlot]:
+    """Return the slots that are not a service's. A service lasts as long as its users, and goes with them."""
+    return [slot for slot in schedule.slots if slot.key not in scenario.run_state.context.users]
+
+
 class _Trial:
     def __init__(self, scenario: Scenario, schedule: Schedule, deadline: float, scale: float) -> None:
         """Set up the what-ifs for one deadline.
@@ -86,7 +92,7 @@ class _Trial:
         `scale`: the schedule's hours for each hour of the queue. It differs from 1 in a rehearsal.
         """
         self._scenario, self._deadline, self._scale = scenario, deadline + _ROUNDING, scale
-        self._slots = {slot.key: slot for slot in schedule.slots}
+        self._slots = {slot.key: slot for slot in _of_work(scenario, schedule)}
         plan = scenario.run_state.context.plan
         self._jobs = [job for job in in_order(plan) if job.id in self._slots]
         self._keys = {job: key_of(plan.name, job) for job in self._slots}
@@ -107,18 +113,20 @@ class _Trial:
         jobs = tuple(job for job in self._slots if job in gone)
         if len(jobs) in (0, len(self._slots)):
             return None
-        cost = sum(
-            len(slot.allocation.gpus) * (slot.end - slot.start) for slot in map(self._slots.__getitem__, jobs)
-        )
+        slots = (self._slots[job] for job in jobs)
+        cost = sum(slot.allocation.gpu_count * (slot.end - slot.start) for slot in slots)
         return Drop(jobs, cost, end_without(least))
 
     def adding(self) -> MoreGpus | None:
-        """Return the fewest GPUs with which the jobs end in time, or None."""
+        """Return the fewest GPUs with which the jobs end in time, or None. New ones are like the last."""
         queue = self._scenario.queue
         first = max(queue.gpus, default=-1) + 1
 
         def end_with(more: int) -> float:
-            return self._end(replace(queue, gpus=(*queue.gpus, *range(first, first + more))))
+            added = dict.fromkeys(range(first, first + more), queue.card_bytes.get(first - 1, 0))
+            return self._end(
+                replace(queue, gpus=(*queue.gpus, *added), card_bytes={**queue.card_bytes, **added})
+            )
 
         enough, most = 1, min(sum(entry.resources.gpus for entry in queue.entries), _MOST_GPUS)
         while end_with(enough) > self._deadline:
@@ -138,10 +146,8 @@ class _Trial:
     def _soonest_ends(self) -> dict[str, float]:
         ends = {job: self._slots[job].end for job in self._running}
         for job in self._jobs:
-            slot, start = (
-                self._slots[job.id],
-                max((ends.get(each, 0.0) for each in upstream(job)), default=0.0),
-            )
+            slot = self._slots[job.id]
+            start = max((ends.get(each, 0.0) for each in {*upstream(job), *self._needs(job)}), default=0.0)
             ends.setdefault(job.id, start + slot.end - slot.start)
         return ends
 
@@ -149,19 +155,25 @@ class _Trial:
         """Return the jobs in the order in which to drop them.
 
         A job is as urgent as any that needs it, and is dropped after them.
-        A job without a GPU frees none, so it goes only with something that it needs, or when all else has.
+        One with no GPU and no service frees none, so it goes only with what it needs, or when all else has.
         """
         place = {job.id: place for place, job in enumerate(self._scenario.run_state.context.jobs)}
         settled = self._running | self.too_long
         jobs = [job for job in self._jobs if job.id not in settled]
-        rank = {job.id: (job.priority, place[job.id]) for job in jobs if job.gpus}
+        rank = {job.id: (job.priority, place[job.id]) for job in jobs if job.gpus or job.uses}
         for job in reversed(jobs):
-            for need in required(job) if job.id in rank else ():
+            for need in self._needs(job) if job.id in rank else ():
                 rank[need] = min(rank.get(need, rank[job.id]), rank[job.id])
         for job in jobs:
-            inherited = (rank[need] for need in required(job) if need in rank)
+            inherited = (rank[need] for need in self._needs(job) if need in rank)
             rank.setdefault(job.id, max(inherited, default=(float("-inf"), place[job.id])))
         return [job.id for job in sorted(jobs, key=lambda job: rank[job.id])[::-1]]
+
+    def _needs(self, job: Job) -> set[str]:
+        """Return the jobs without which this one, or a service that it uses, cannot run."""
+        by_id = self._scenario.run_state.context.by_id
+        with_services = reach([job.id], lambda each: by_id[each].uses)
+        return {need for each in with_services for need in required(by_id[each])}
 
 
 def local_now() -> pendulum.DateTime:

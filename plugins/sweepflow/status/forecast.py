@@ -14,6 +14,7 @@ from sweepflow.state.estimates import UNKNOWN_HOURS
 from sweepflow.state.opening import plan_actions, with_reruns
 from sweepflow.state.resolve import State
 from sweepflow.state.run import NO_RUN, RunContext, RunState, other_run_states
+from sweepflow.status.budgets import within_budgets
 from sweepflow.store.experiment import Experiment, is_active
 from sweepflow.store.grants import key_of
 from sweepflow.store.home import Home
@@ -31,6 +32,8 @@ class WhatIf:
     assume_files: bool = False
     # `present`: a run in progress from now on, or else the whole plan. `remaining`: what `run` would do.
     start: Literal["present", "scratch", "remaining"] = "present"
+    # Whether trials beyond their search's budget are left out.
+    budgets: bool = True
 
 
 @dataclass(frozen=True)
@@ -66,13 +69,16 @@ def scenario_of(home: Home, plan: Plan, machine: Machine, what_if: WhatIf) -> Sc
     plan = _with_reservations_on(machine, _as_if_local(plan, notes), notes)
     run_state = _run_state(home, plan, machine, what_if, notes)
     live, now = bool(run_state.inputs.run.id), 0.0
-    queue = queue_of(
-        [run_state, *(other_run_states(home, machine, plan.name) if live else ())], machine, hopeful=True
-    )
+    run_states = [run_state, *(other_run_states(home, machine, plan.name) if live else ())]
+    queue = queue_of(run_states, machine, hopeful=True)
     if live:
         queue, now = as_it_is(queue, home, machine), now_hours()
     if run_state.context.packed:
         queue = reprioritised(queue, pack(queue, now, experiments=[plan.name]))
+    if what_if.budgets:
+        queue, left_out = within_budgets(queue, run_states, now)
+        if own := sum(key.startswith(key_of(plan.name, "")) for key in left_out):
+            notes.append(f"This leaves out {count(own, 'job')} that a search's budget will not pay for.")
     return Scenario(run_state, queue, now, tuple(notes))
 
 
@@ -103,6 +109,8 @@ def _run_state(home: Home, plan: Plan, machine: Machine, what_if: WhatIf, notes:
             )
         inputs = replace(inputs, record=Record, requests=Requests())
         context.pace.parts = expected_part(plan, experiment, Record)
+    else:
+        context.pace.look(inputs.record, inputs.env)
     return context.resolve(inputs)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sweepflow.scheduler.policy import TimeSlot, explain, simulate
 from sweepflow.scheduler.queue import as_it_is, queue_of
 from sweepflow.state.run import RunState
+from sweepflow.status.budgets import within_budgets
 from sweepflow.store.grants import GrantStore, key_of
 from sweepflow.store.home import Home
 from sweepflow.store.liveness import TaskLock, service_report
@@ -15,6 +16,7 @@ from sweepflow.util.system_load import slowdown
 from sweepflow.util.words import clock, count, span
 
 SLOW_SECONDS = 60.0
+_INSTANT_SECONDS = 0.1
 _BUSY = 2.0
 _FULL_BYTES = 1_000_000
 # By the state of its task.
@@ -81,12 +83,16 @@ class QueueForecast:
     remote: bool = False
 
     def at(self, moment: float) -> str:
-        """Return a time in words, such as "about 14:30"."""
+        """Return a time in words, such as "about 14:30". Behind an overdue job, none can be named."""
+        if moment <= self.now + _INSTANT_SECONDS:
+            return "at any moment"
         return f"in about {span(moment - self.now)}" if self.remote else f"about {clock(moment, self.now)}"
 
     def until(self, moment: float) -> str:
         """Return an end time in words, such as "until about 14:30"."""
-        return f"about {span(moment - self.now)} left" if self.remote else f"until {self.at(moment)}"
+        if self.remote:
+            return f"about {span(moment - self.now)} left"
+        return f"until about {clock(moment, self.now)}"
 
 
 def is_going(run_state: RunState) -> bool:
@@ -97,5 +103,6 @@ def forecast_queue(run_states: Sequence[RunState]) -> QueueForecast:
     """Simulate the runs that share the queue, and return the forecast."""
     home, machine, now = run_states[0].inputs.experiment.home, run_states[0].context.machine, time.time()
     queue = as_it_is(queue_of(run_states, machine, hopeful=True), home, machine)
+    queue, left_out = within_budgets(queue, run_states, now / 3600)
     slots = {slot.key: slot for slot in simulate(queue, now / 3600).slots}
-    return QueueForecast(now, explain(queue, now / 3600), slots, slow_starts(run_states))
+    return QueueForecast(now, explain(queue, now / 3600) | left_out, slots, slow_starts(run_states))

@@ -181,7 +181,7 @@ class _Replay:
     def _cost(self, job: Job) -> float:
         """Return the GPU-hours of a running job so far. One without a GPU counts as if it had one."""
         run = self._running[job.id][1]
-        return (run.allocation.share or len(run.allocation.gpus) or 1) * (self._now / 3600 - run.since)
+        return (run.allocation.gpu_count or 1) * (self._now / 3600 - run.since)
 
     def _trial(self, job: str) -> Trial:
         group, place, _ = self._places[job]

@@ -184,6 +184,11 @@ class Record:
     def last(self) -> Attempt | None:
         return self.attempts[-1] if self.attempts else None
 
+    def gpu_hours(self, until: float) -> float:
+        """Return what its attempts had cost a search by that time. No GPU counts as one."""
+        spans = ((each, min(each.ended or until, until) - each.started) for each in self.attempts)
+        return sum((each.gpu_count or 1) * max(seconds, 0) for each, seconds in spans) / 3600
+
     @property
     def result(self) -> str:
         """The token of the result that the folder holds, or ""."""

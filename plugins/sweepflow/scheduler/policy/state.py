@@ -154,7 +154,7 @@ class QueueState:
             for each in self.services_of.get(job.key, ()):
                 self.services[each.key].running.discard(run)
                 self.services[each.key].unended -= again is None
-        elif job.gang and not job.service:
+        elif _is_in_gang(job):
             self.line.discard(run.rank)
             self._gangs[job.owner, job.gang].discard(run.rank)
             self._line_up_gang(job.owner, job.gang)
@@ -240,7 +240,7 @@ class QueueState:
             self._seat(run)
             for each in self.services_of.get(key, ()):
                 self.services[each.key].running.add(run)
-            if job.gang and not job.uses and not job.service:
+            if _is_in_gang(job):
                 self._gangs.setdefault((job.owner, job.gang), set()).add(rank)
 
     def _line_up(self) -> None:
@@ -254,7 +254,7 @@ class QueueState:
             if job.service:
                 self.services[job.key].startable = True
         for rank, job in ready:
-            if job.gang and not job.uses and not job.service:
+            if _is_in_gang(job):
                 self._gangs.setdefault((job.owner, job.gang), set()).add(rank)
             elif not job.service:
                 self.make_ready(rank)
@@ -306,3 +306,8 @@ class QueueState:
         now, then = (tuple(self.shapes.of(each, job) for each in jobs) for jobs in (first, later))
         self.line.add(rank, job.owner, Needs(now, then, up), job.hours)
         self.line.members[rank] = tuple(self.ranks[each.key] for each in first)
+
+
+def _is_in_gang(job: QueuedJob) -> bool:
+    """Return whether the job starts with its gang. Services and their users take turns of their own."""
+    return bool(job.gang) and not job.uses and not job.service
