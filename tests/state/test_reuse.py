@@ -10,7 +10,7 @@ from sweepflow.catalog.refresh import Catalog
 from sweepflow.catalog.registry import choose, compile_source, experiment_refs, ref_of_source
 from sweepflow.cli.requests import reuse_or_hint
 from sweepflow.errors import SpecError, UsageError
-from sweepflow.plan import Source
+from sweepflow.plan import LateValues, Source
 from sweepflow.state.freeing import free_checkpoints
 from sweepflow.state.opening import open_run, plan_actions
 from sweepflow.status.usage import usage_of
@@ -18,6 +18,7 @@ from sweepflow.store import copying
 from sweepflow.store.records import RunOptions
 from tests.report.support import target
 from tests.support.bench import Bench
+from tests.support.searches import TUNE, Sweep
 
 PARAMS = {"params": {"lr": 1, "data": "old"}}
 PREPARE = (
@@ -122,3 +123,34 @@ def test_other_values_without_it_get_a_hint(bench, capsys):
     first(bench, {"train": {"run": "echo ${{ params.lr }}"}})
     beside(bench, alias=None)
     assert "--as NAME" in capsys.readouterr().err
+
+
+TPE = {"sample": {"count": 3, "method": "tpe", "axes": {"lr": {"uniform": [0, 1]}}}, "seed": [1, 2]}
+
+
+@pytest.fixture
+def searched(lab):
+    sweep = Sweep(lab, TPE, name="bench", run="echo ${{ lr }}")
+    for trial, outcome in enumerate(("done", "pruned")):
+        for seed in (1, 2):
+            sweep.ran(f"tune-{trial}-{seed}", [1], outcome, late=LateValues({"lr": trial / 2}))
+    return sweep
+
+
+def test_a_search_goes_on_from_the_first_experiments_trials_with_their_values(bench, searched):
+    other, _ = beside(bench, sets=())
+    states = other.study.states()
+    assert [states[f"tune-{trial}-2"] for trial in range(3)] == ["done", "pruned", "waiting"]
+    assert [other.study.job(f"tune-{trial}-1").values for trial in range(2)] == [{"lr": 0}, {"lr": 0.5}]
+
+
+def test_no_trial_is_reused_under_another_rule(bench, searched):
+    searched.study.write(
+        {"tune": {"matrix": TPE, **TUNE, "run": "echo ${{ lr }}", "early_stop": {"steps": 50}}}
+    )
+    assert len(beside(bench, sets=())[1]) == 6
+
+
+def test_a_trial_takes_no_repeat_that_ran_with_other_values(bench, searched):
+    searched.ran("tune-0-2", [1], late=LateValues({"lr": 0.9}))
+    assert beside(bench, sets=())[1] == ["tune-0-2", "tune-2-1", "tune-2-2"]

@@ -48,14 +48,20 @@ def choose(plan: Plan, experiment: Experiment, job: Job, record: Records) -> Val
     return values
 
 
-def with_values(plan: Plan, experiment: Experiment) -> Plan:
-    """Return the plan with the values chosen so far among its jobs' `axes` and `labels`."""
+def known_values(plan: Plan, experiment: Experiment) -> dict[str, dict[str, Values]]:
+    """Return the values chosen so far, by entry and then by setting."""
 
     def record(job: str) -> Any:
         return experiment.folder(job).record()
 
     entries = [entry for entry, search in plan.searches.items() if search.chosen]
-    known = dict(undamaged(lambda entry: (entry, _known(experiment, jobs_of(plan, entry), record)), entries))
+    known = undamaged(lambda entry: (entry, _known(experiment, jobs_of(plan, entry), record)), entries)
+    return {entry: {} for entry in entries} | dict(known)
+
+
+def with_values(plan: Plan, experiment: Experiment) -> Plan:
+    """Return the plan with the values chosen so far among its jobs' `axes` and `labels`."""
+    known = known_values(plan, experiment)
 
     def filled(job: Job) -> Job:
         if not (values := known.get(job.name, {}).get(setting_of(job))):

@@ -6,14 +6,17 @@ import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from sweepflow.catalog.registry import ExperimentRef, experiment_refs
 from sweepflow.errors import SpecError, UsageError
 from sweepflow.plan import Job, Plan
+from sweepflow.search.model import setting_of
+from sweepflow.search.trials import known_values
 from sweepflow.spec import at_start
 from sweepflow.state.graph import in_order, upstream
 from sweepflow.state.provenance import OF_THE_START, provenance_of
-from sweepflow.state.staleness import PlannedAction, as_then, why_stale
+from sweepflow.state.staleness import PlannedAction, as_then, why_changed, why_stale
 from sweepflow.state.users import output_paths
 from sweepflow.store.copying import FolderCopier, NotMovable
 from sweepflow.store.experiment import Experiment
@@ -36,16 +39,25 @@ class Reused:
     refused: dict[str, str] = field(default_factory=dict)
 
 
+class _Donor(NamedTuple):
+    experiment: Experiment
+    # The entries whose trials it chooses and prunes as we do.
+    searches: frozenset[str]
+
+
 def reuse_results(
     plan: Plan, experiment: Experiment, planned: Mapping[str, PlannedAction], env: Mapping[str, str]
 ) -> Reused:
     """Copy a fitting result for each planned job that would otherwise run.
 
     A result fits if the job's definition and inputs are the same, and it used the very same results.
+    So does a pruned trial, if the rule is the same too.
     """
     refs = (ref for ref in experiment_refs(experiment.home) if ref.source.path == plan.source.path)
     others = sorted((ref for ref in refs if ref.name != plan.name), key=lambda ref: bool(ref.source.alias))
-    donors = [Experiment(experiment.home, ref.name) for ref in others]
+    donors = [
+        _Donor(Experiment(experiment.home, ref.name), _same_searches(plan, ref, experiment)) for ref in others
+    ]
     fitting = list(_fitting(plan, experiment, planned, donors, env))
     same = {job.id for job, _, _ in fitting}
     to_run = [job for job in plan.jobs if job.id not in same and _would_run(planned.get(job.id))]
@@ -63,6 +75,16 @@ def reuse_results(
     return done
 
 
+def _same_searches(plan: Plan, ref: ExperimentRef, experiment: Experiment) -> frozenset[str]:
+    cached = ref.cached_plan(experiment.home)
+    theirs = cached.plan().searches if plan.searches and cached.exists() else {}
+    return frozenset(
+        entry
+        for entry, search in plan.searches.items()
+        if entry in theirs and replace(theirs[entry], budget=search.budget) == search
+    )
+
+
 def _would_run(action: PlannedAction | None) -> bool:
     return action is not None and action.kind in ("new", "unfinished", "stale", "follows")
 
@@ -71,19 +93,28 @@ def _fitting(
     plan: Plan,
     experiment: Experiment,
     planned: Mapping[str, PlannedAction],
-    donors: list[Experiment],
+    donors: list[_Donor],
     env: Mapping[str, str],
 ) -> Iterator[tuple[Job, Experiment, Record]]:
     # The tokens of the results that are settled here.
     results: dict[str, str] = {}
+    # The values that TPE has chosen, by entry and setting. All jobs of a setting must have the same.
+    chosen = known_values(plan, experiment)
     for job in (job for job in in_order(plan) if job.id in planned):
         if not _would_run(action := planned[job.id]):
             kept = action.archived.record() if action.archived else experiment.folder(job.id).record()
             results[job.id] = kept.result if kept else ""
             continue
-        for donor in donors:
+        for donor, searches in donors:
             record = donor.folder(job.id).record()
-            if _fits(_as_in(job, experiment, donor), record, donor, results, env):
+            last = record.last
+            if last is None or (
+                job.name not in searches and (job.trial is not None or last.outcome == "pruned")
+            ):
+                continue
+            values = last.late.axes if last.late else {}
+            fits = _fits(_as_in(job, experiment, donor), last, donor, results, env)
+            if fits and (not values or chosen[job.name].setdefault(setting_of(job), values) == values):
                 results[job.id] = record.result
                 yield job, donor, record
                 break
@@ -95,26 +126,19 @@ def _as_in(job: Job, experiment: Experiment, donor: Experiment) -> Job:
 
 
 def _fits(
-    job: Job, record: Record, donor: Experiment, results: Mapping[str, str], env: Mapping[str, str]
+    job: Job, last: Attempt, donor: Experiment, results: Mapping[str, str], env: Mapping[str, str]
 ) -> bool:
-    last = record.last
-    # Late values, such as a trial's or a service's address, belong to the other experiment.
-    if (
-        last is None
-        or last.outcome != "done"
-        or last.dataset
-        or job.trial is not None
-        or job.best_of
-        or job.service
-        or job.uses
-    ):
+    # A pick's folder and a service's address belong to the other experiment.
+    if last.outcome not in ("done", "pruned") or last.dataset or job.best_of or job.service or job.uses:
         return False
     if set(last.used) != set(upstream(job)) or not all(results.get(before) for before in last.used):
         return False
     folder = donor.folder(job.id).path
-    return not why_stale(job, last, folder, results.__getitem__, env) and _has_same_variables(
-        job, last, folder, env
-    )
+    if last.outcome == "pruned":
+        differs = why_changed(job, last, results.__getitem__, env)
+    else:
+        differs = why_stale(job, last, folder, results.__getitem__, env)
+    return not differs and _has_same_variables(job, last, folder, env)
 
 
 def _has_same_variables(job: Job, last: Attempt, folder: Path, env: Mapping[str, str]) -> bool:
@@ -123,7 +147,8 @@ def _has_same_variables(job: Job, last: Attempt, folder: Path, env: Mapping[str,
     then = provenance_of(folder, last.number)
     if job.late and re.search(r"\benv[.\[]", job.late):
         try:
-            job = at_start(job, env=env, attempt=last.number, oom_count=0, resume=then.resume if then else "")
+            resume = then.resume if then else ""
+            job = at_start(job, env=env, attempt=last.number, oom_count=0, resume=resume, late=last.late)
         except SpecError:
             return False
         if then is None or then.command != job.command:
