@@ -161,3 +161,12 @@ def test_a_shell_warns_and_ends_once_its_gpu_is_idle(lab, fake_gpus):
     terminal.shows("on GPU 0.")
     terminal.shows("if its GPUs stay idle")
     assert (terminal.process.wait(), busy()) == (124, {})
+
+
+def test_a_command_that_waits_for_the_gpus_of_the_one_around_it_says_so(lab):
+    inner = (sys.executable, "-m", "sweepflow", "exec", "--", "true")
+    outer = lab.spawn("exec", "--gpus", len(lab.json("gpus")["gpus"]), "--", *inner)
+    assert "0 free" in outer.stderr.readline()
+    assert "without `exec`" in outer.stderr.readline()
+    outer.terminate()
+    outer.communicate()

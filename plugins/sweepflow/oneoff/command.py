@@ -46,6 +46,7 @@ _REST_FACTOR = 20
 # How long before it ends a shell warns, and at most this part of the time.
 _WARNING_SECONDS = 300.0
 _WARNING_PART = 0.25
+_INSIDE = "this command was started inside a `shell`, an `exec` or a job"
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ def run(home: Home, find_machine: Callable[[], Machine], request: Request) -> in
         os.kill(pid, signal.SIGUSR1)
         print(files.id)
         _say(f"`sweepflow logs {files.id}` shows its output, and `sweepflow cancel {files.id}` stops it")
+        if TOKEN_VARIABLE in os.environ:
+            _say(f"{_INSIDE}, and is stopped when that ends")
         return 0
     return _Guard(files, replace(record, pid=os.getpid()), request, find_machine).run()
 
@@ -168,6 +171,8 @@ class _Guard:
         has_moved = not before or not start or abs(start - before) > max((start - now) / 4, 60)
         if not self._record.reason or (has_moved and (start, reason) != (before, self._record.reason)):
             _say(reason + (f"; should start about {clock(start, now)}" if start else ""))
+        if not self._record.reason and TOKEN_VARIABLE in os.environ:
+            _say(f"{_INSIDE}, and waits for other GPUs than that one's; to use those, run it without `exec`")
         self._update(reason=reason, expected_start=start)
 
     def _run_on(self, lease: Lease) -> int:

@@ -23,6 +23,7 @@ from sweepflow.airflow.services.settings import MACHINE_VARIABLES, Settings, con
 from sweepflow.catalog.registry import experiment_ref
 from sweepflow.errors import ServiceError, UsageError
 from sweepflow.resources.inventory import find_machine, gpu_setting
+from sweepflow.resources.leases import TOKEN_VARIABLE
 from sweepflow.store.experiment import active_runs
 from sweepflow.store.files import is_locked, locked, write_text
 from sweepflow.store.grants import GrantStore
@@ -34,6 +35,10 @@ CONTAINER_VARIABLE = "SWEEPFLOW_COMPOSE"
 _START_SECONDS = 600
 # It alone loads while a new database is prepared. The others would only take its core.
 _SLOWEST = "api-server"
+_INSIDE = (
+    "This runs inside `sweepflow shell`, `exec` or a job, whose end will stop Airflow and all its jobs. "
+    "To keep them, say `sweepflow down` here and `sweepflow up` in another terminal."
+)
 
 
 class Services(ServiceProcesses):
@@ -163,6 +168,8 @@ class Services(ServiceProcesses):
             everything = len(names) == len(SERVICES)
             if names:
                 say("Starting Airflow" if everything else f"Starting Airflow's {', '.join(names)}")
+            if everything and TOKEN_VARIABLE in os.environ:
+                say(_INSIDE)
             if everything and not pid_file(self.home, "scheduler").exists():
                 write_text(self._borrowed, "", durable=False)
             for name in [_SLOWEST] if gated else names:
