@@ -13,6 +13,7 @@ from sweepflow.state.freeing import free_checkpoints
 from sweepflow.state.opening import plan_actions, with_reruns
 from sweepflow.store.records import Freed, Run, RunOptions
 from tests.report.support import finish, target
+from tests.support.searches import Sweep
 
 
 def trainer(*steps, best=None):
@@ -241,3 +242,25 @@ def test_outside_its_folder_only_what_the_job_alone_declared_and_wrote_goes(benc
     assert free_checkpoints(target(bench.study).run_state(), "none") != []
     finish(bench.study, "c", ended=1e10)
     assert free_checkpoints(target(bench.study).run_state(), "none") == []
+
+
+def test_pruned_trials_lose_their_checkpoints_and_keep_none_of_the_job_before_them(lab):
+    sweep = Sweep(lab, {"x": [1, 2]}, {"base": {}}, needs="base")
+    sweep.ran("base", [])
+    for job, outcome in (("tune-1", "done"), ("tune-2", "pruned")):
+        sweep.ran(job, [1], outcome, used={"base": "base-1"})
+    for job in sweep.plan.by_id:
+        (sweep.study.store.folder(job).path / "model.pt").write_text("x")
+    found = free_checkpoints(target(sweep.study).run_state(), "none", delete=True)
+    assert {each.job: each.deleted for each in found} == dict.fromkeys(sweep.plan.by_id, ("model.pt",))
+    assert sweep.study.states() == {"tune-1": "done", "tune-2": "pruned", "base": "done"}
+
+
+def test_the_best_checkpoint_of_a_trial_goes_by_its_entrys_goal(lab):
+    pattern = r"epoch (?P<step>\d+) val (?P<val_loss>\S+) (?P<bleu>\S+)"
+    sweep = Sweep(lab, {"x": [1]}, metrics={"log": pattern}, goal={"val_loss": "min"})
+    sweep.ran("tune-1", ["3 30", "1 10", "2 20"])
+    for step in (1, 2, 3):
+        (sweep.study.store.folder("tune-1").path / f"step_{step}.pt").write_text("x")
+    (found,) = free_checkpoints(target(sweep.study).run_state(), "best")
+    assert found.kept == ("step_2.pt",)

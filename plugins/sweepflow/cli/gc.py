@@ -25,7 +25,7 @@ def gc(
     exp: AnyExp = None,
     variant: Variant = None,
     checkpoints: Annotated[
-        bool, Option("--checkpoints", help="The checkpoints and weights of done jobs. Results still count.")
+        bool, Option("--checkpoints", help="The checkpoints of done and pruned jobs. Results still count.")
     ] = False,
     keep: Annotated[KeepChoice | None, Option(help="With --checkpoints: what each job keeps.")] = None,
     delete: Annotated[bool, Option("--delete", "--yes", help="Delete what is listed.")] = False,
@@ -66,7 +66,7 @@ def _checkpoints(exp: str, variant: str | None, keep: "Keep", delete: bool) -> N
 
     found = free_checkpoints(Target.named(exp, variant, real=True).run_state(), keep, delete=delete)
     if not found:
-        return say("No done job has a checkpoint.")
+        return say("No done or pruned job has a checkpoint.")
     rows = (
         (size(each.bytes), each.job, some(each.deleted, 6), some(each.kept), each.reason) for each in found
     )

@@ -1,4 +1,4 @@
-"""Deleting the checkpoints and weights of done jobs, so that their results still count."""
+"""Deleting the checkpoints and weights of done jobs and pruned trials, so that their results still count."""
 
 import glob
 import math
@@ -13,6 +13,7 @@ from sweepflow.errors import UsageError
 from sweepflow.metrics import Unreadable, metrics_files, read_metrics
 from sweepflow.metrics.goals import goals_for
 from sweepflow.plan import Job, Plan
+from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
 from sweepflow.state.staleness import as_then, missing_outputs
 from sweepflow.state.users import FileUsers, output_paths, overlaps
@@ -41,28 +42,25 @@ class Freeing:
 
 
 def free_checkpoints(run_state: RunState, keep: Keep, *, delete: bool = False) -> list[Freeing]:
-    """Return what is deleted from each done job that has checkpoints. Without `delete`, nothing is."""
+    """Return what is deleted from each done or pruned job. Without `delete`, nothing is."""
     if keep not in get_args(Keep):
         raise UsageError(f"`keep` cannot be {keep!r}", "write best, last or none")
     users, found = FileUsers(run_state), []
     for job in run_state.context.plan.jobs:
         state, folder = run_state.job_states[job.id], run_state.inputs.experiment.folder(job.id)
-        if not state.finished:
+        if not (state.finished or state.state is State.PRUNED):
             continue
         # A dry run takes the lock too, so that it passes over the same jobs.
         with lock_if_free(folder.lock, GLANCE) as held:
             record = folder.record()
-            if (
-                held
-                and record.result == state.result
-                and (files := _JobFiles(job, record, run_state, users)).saves
-            ):
+            is_as_resolved = record.last and not record.running and record.result == state.result
+            if held and is_as_resolved and (files := _JobFiles(job, record, run_state, users)).saves:
                 found.append(files.free(keep, delete=delete))
     return found
 
 
 class _JobFiles:
-    """The saves that one done job has made: in its folder, and in its declared outputs elsewhere."""
+    """The saves that one job has made: in its folder, and in its declared outputs elsewhere."""
 
     def __init__(self, job: Job, record: Record, run_state: RunState, users: FileUsers) -> None:
         self._job, self._record, self._users = job, record, users
@@ -178,13 +176,17 @@ def _lifetime(folder: JobFolder, record: Record) -> tuple[os.stat_result, float]
 
 
 def _scores(job: Job, folder: Path, plan: Plan) -> Scores | None:
+    """Return the job's deciding metric at each step. The goal of its own entry comes first."""
+    search = plan.searches.get(job.name)
+    own = {search.metric: search.direction} if search and search.metric else {}
+    goals = {**own, **plan.goals, **own}
     with suppress(Unreadable):
         curves = read_metrics(files, folder).curves if (files := metrics_files(job, folder)) else {}
-        for name, goal in list(goals_for(curves, plan.goals, {}).items())[:1]:
+        for name, goal in list(goals_for(curves, goals, {}).items())[:1]:
             sign = 1 if goal == "max" else -1
             values = {x: sign * value for x, value in curves[name].points if math.isfinite(value)}
             if values and curves[name].along != "row":
-                return Scores(curves[name].along.lower(), values, declared=name in plan.goals)
+                return Scores(curves[name].along.lower(), values, declared=name in goals)
     return None
 
 

@@ -17,6 +17,7 @@ from sweepflow.errors import RecordError
 from sweepflow.plan import Job
 from sweepflow.state.deleted import is_within, named_paths, text_of
 from sweepflow.state.graph import upstream
+from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
 from sweepflow.state.staleness import as_then, review
 from sweepflow.store.experiment import Experiment
@@ -83,15 +84,16 @@ class FileUsers:
 
     @cached_property
     def _unfinished(self) -> list[tuple[Experiment, Job]]:
-        """Those that have no result, or that the next run would run again."""
+        """Those that have no result and were not pruned, or that the next run would run again."""
         states = self._run_state.job_states
         planned = review(self._run_state.context.plan, self._experiment, self._inputs.env)
 
         def is_settled(experiment: Experiment, job: Job) -> bool:
             if experiment != self._experiment:
                 last = experiment.folder(job.id).record().last
-                return bool(last and last.succeeded and last.fingerprint == job.fingerprint)
-            if not states[job.id].finished or job.id not in planned:
+                has_ended = last and (last.succeeded or last.outcome == "pruned")
+                return bool(last and has_ended and last.fingerprint == job.fingerprint)
+            if not (states[job.id].finished or states[job.id].state is State.PRUNED) or job.id not in planned:
                 return False
             # One that follows a stale job gets new files from it, but the same ones from a done job.
             follows = planned[job.id].kind == "follows"
