@@ -5,6 +5,8 @@ import json
 import pytest
 
 from sweepflow.state.changes import command_changes
+from sweepflow.store.inputs import read_inputs
+from tests.support.searches import Sweep
 
 LONG = "/data/" + "x" * 60
 
@@ -99,3 +101,23 @@ def test_a_result_whose_output_was_deleted_by_hand_can_be_accepted(bench):
     (bench.folder("a").path / "out").unlink()
     assert "its output out is missing" in bench.lab.cli("accept", "bench")
     assert run_all(bench) == tokens
+
+
+@pytest.mark.parametrize("edit", ["command", "input"])
+def test_accepting_an_edit_spares_the_pruned_trials_too(lab, edit):
+    script = lab.root / "train.py"
+    script.write_text("one")
+    settings = {"run": "true", "inputs": [str(script)], "outputs": ["model.pt"]}
+    sweep = Sweep(lab, {"x": [1]}, **settings)
+    sweep.ran("tune-1", [1], "pruned", inputs=read_inputs(sweep.plan.jobs[0], {}))
+    if edit == "input":
+        script.write_text("another")
+    else:
+        sweep.write({"x": [1]}, **settings | {"run": "true --verbose"})
+
+    def planned():
+        return [each["change"] for each in lab.json("plan", sweep.study.file, "--diff")["diff"]]
+
+    assert planned() == ["stale"]
+    lab.cli("accept", "sweep")
+    assert (planned(), sweep.study.states()) == (["done"], {"tune-1": "pruned"})

@@ -13,6 +13,7 @@ from sweepflow.state.freeing import free_checkpoints
 from sweepflow.state.opening import plan_actions, with_reruns
 from sweepflow.store.records import Freed, Run, RunOptions
 from tests.report.support import finish, target
+from tests.support.bench import Bench
 from tests.support.searches import Sweep
 
 
@@ -264,3 +265,15 @@ def test_the_best_checkpoint_of_a_trial_goes_by_its_entrys_goal(lab):
         (sweep.study.store.folder("tune-1").path / f"step_{step}.pt").write_text("x")
     (found,) = free_checkpoints(target(sweep.study).run_state(), "best")
     assert found.kept == ("step_2.pt",)
+
+
+def test_the_best_trial_keeps_its_files_for_the_job_that_reads_its_folder(lab):
+    sweep = Sweep(
+        lab, {"x": [1, 2]}, {"test": {"needs": "tune", "run": "cat ${{ needs.tune.best.dir }}/model.pt"}}
+    )
+    for x in (1, 2):
+        sweep.ran(f"tune-{x}", [x])
+        (sweep.study.store.folder(f"tune-{x}").path / "model.pt").write_text("x")
+    assert Bench(lab, "sweep").open().try_once("test").kind == "success"
+    found = free_checkpoints(target(sweep.study).run_state(), "none")
+    assert {each.job: each.deleted for each in found} == {"tune-1": (), "tune-2": ("model.pt",)}

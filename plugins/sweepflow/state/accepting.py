@@ -55,7 +55,8 @@ def accept_jobs(run_state: RunState, chosen: Sequence[Job], *, note: str = "") -
 def is_stale(job: Job, run_state: RunState) -> bool:
     """Return whether the job's result is stale.
 
-    A stale result that waits for its redo counts too, since accepting it spares the redo.
+    A stale result that waits for its redo counts too, since accepting it spares the redo. So does a pruned
+    trial that has changed.
     """
     state = run_state.job_states[job.id]
     return state.state is State.STALE or bool(state.outdated and not state.sent)
@@ -85,7 +86,7 @@ def _accept(job: Job, run_state: RunState, note: str) -> str:
             note=note,
         )
         freed = last.freed
-        if missing := tuple(missing_outputs(job, last, folder.path, inputs.env)):
+        if last.succeeded and (missing := tuple(missing_outputs(job, last, folder.path, inputs.env))):
             freed = freed or Freed(str(folder.path))
             freed = replace(freed, files=(*freed.files, *missing), outputs=(*freed.outputs, *missing))
         folder.save_attempt(record, replace(last, acceptances=(*last.acceptances, acceptance), freed=freed))

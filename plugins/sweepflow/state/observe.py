@@ -41,8 +41,10 @@ class ResultFiles:
 
 
 def has_files(job: Job, record: Record) -> bool:
-    """Return whether the job has a result of which files can tell something."""
+    """Return whether the job has a result, or was pruned, and files can tell something of that."""
     edited = record.last and record.last.fingerprint != job.fingerprint
+    if record.last and record.last.outcome == "pruned":
+        return bool(job.inputs or edited)
     return bool((job.inputs or job.outputs or edited) and record.result and not job.service)
 
 

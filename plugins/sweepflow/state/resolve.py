@@ -6,6 +6,7 @@ Its rules are the table in docs/architecture.md, in the same order.
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from typing import Literal
 
 from sweepflow.plan import Job
@@ -64,7 +65,7 @@ class JobState:
     result: str = ""
     # With a result, what makes it stale. Without one, the stale result that keeps the job from starting.
     stale_source: StaleSource | None = None
-    # For a job that is to run again: why the result in its folder is stale.
+    # For a job that is to run again, or was pruned: why the work in its folder is stale.
     outdated: str = ""
     # With a result, what was deleted from it.
     freed: Freed | None = None
@@ -166,7 +167,7 @@ def resolve(
     has_result = last and last.succeeded and not job.service
     kept = _result(job, record, requests, before, seen, scope) if has_result else None
     is_out = scope.chosen is not None and job.id not in scope.chosen
-    if not kept and (cut := _cut(job, record, requests, scope)):
+    if not kept and (cut := _cut(job, record, requests, before, seen, scope)):
         return replace(cut, chosen=False) if is_out else cut
     # A service's task may have ended for want of users, and is started again when one comes.
     task = "open" if job.service and seen.task != "failed" and not requests.accepted else seen.task
@@ -209,10 +210,7 @@ def _result(
         return JobState(State.DONE, result=record.result)
     last, missing = record.attempts[-1], seen.files.missing_output
     ours = last.run_id == scope.run.id
-
-    def results(each: str) -> str:
-        return before[each].result if each in before else seen.best
-
+    results = partial(_token_of, before, seen)
     changed = what_changed(job, last, results, seen.files)
     in_its_copy = ours and scope.snapshot and not what_changed(job, last, results)
     source = StaleSource(job.id, changed, ours) if changed and not in_its_copy else None
@@ -225,7 +223,14 @@ def _result(
     return JobState(state, reason, result=record.result, stale_source=source, freed=last.freed)
 
 
-def _cut(job: Job, record: Record, requests: JobRequests, scope: RunScope) -> JobState | None:
+def _cut(
+    job: Job,
+    record: Record,
+    requests: JobRequests,
+    before: Mapping[str, JobState],
+    seen: Observation,
+    scope: RunScope,
+) -> JobState | None:
     """Return the state of a trial that its search has dropped, unless a person has asked for it since."""
     if job.id not in scope.pruned and job.id not in scope.over_budget:
         return None
@@ -234,8 +239,16 @@ def _cut(job: Job, record: Record, requests: JobRequests, scope: RunScope) -> Jo
     if job.id in scope.over_budget:
         return JobState(State.WAITING, scope.over_budget[job.id], chosen=False, over_budget=True)
     last = record.last
-    has_ended = last and last.outcome != "pruned" and _ending(job, record, requests, scope.run)
+    if last and last.outcome == "pruned":
+        changed = what_changed(job, last, partial(_token_of, before, seen), seen.files)
+        return JobState(State.PRUNED, scope.pruned[job.id], outdated=changed or "")
+    has_ended = last and _ending(job, record, requests, scope.run)
     return None if has_ended else JobState(State.PRUNED, scope.pruned[job.id])
+
+
+def _token_of(before: Mapping[str, JobState], seen: Observation, used: str) -> str:
+    """Return what stands today for a key of `Attempt.used`: a job's result, or the hash of the picks."""
+    return before[used].result if used in before else seen.best
 
 
 def _left_out(kept: JobState | None, last: Attempt | None, why: str) -> JobState:

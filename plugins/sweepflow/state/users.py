@@ -41,6 +41,8 @@ class FileUsers:
         """Return why this save of the job must stay, or ""."""
         folder = self._experiment.folder(job.id).path
         inside = path.is_relative_to(folder)
+        if follower := self._readers_of_the_best.get(job.id):
+            return f"it is among the best of {job.name}, whose folder {follower} reads"
         for user, named in self._unfinished_users.get(job.id, {}).items():
             if not inside or any(is_within(str(file.relative_to(folder)), named) for file in (path, *files)):
                 return f"{user} has yet to run, and may need it"
@@ -72,6 +74,17 @@ class FileUsers:
             if other is not job and path.rstrip("/").count("/") >= output.count("/")
             for attempt in experiment.folder(other.id).record().attempts
         )
+
+    @cached_property
+    def _readers_of_the_best(self) -> Mapping[str, str]:
+        """A picked job's id -> a job that reads its folder. It names no path, so none would be made again."""
+        return {
+            pick.id: job.id
+            for job in self._run_state.context.jobs
+            for use in job.best_of
+            if "dir" in use.fields and (last := self._inputs.record(job.id).last) and last.late
+            for pick in last.late.picks.get(use.entry, ())
+        }
 
     @cached_property
     def _jobs(self) -> list[tuple[Experiment, Job]]:
