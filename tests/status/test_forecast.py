@@ -2,7 +2,9 @@ import time
 
 import pytest
 
+from sweepflow.store.files import locked
 from sweepflow.store.records import Ticket
+from tests.resources.support import leases
 from tests.support.bench import Bench
 from tests.support.searches import Sweep
 
@@ -80,3 +82,15 @@ def test_no_time_is_named_behind_a_job_that_is_past_its_estimate(lab):
     going(lab, sweep)
     sweep.ran("tune-1", [1], "running", hours=2)
     assert lab.json("status", sweep.study.name)["jobs"][1]["reason"].endswith("at any moment")
+
+
+@pytest.mark.parametrize(("is_ours", "reason"), [(True, "starting"), (False, "GPU 0 is taken")])
+def test_a_gpu_that_our_own_job_is_just_leasing_is_not_taken_for_good(lab, is_ours, reason):
+    gpus = leases().machine.indices
+    sweep = Sweep(lab, {"x": [1]}, gpus=len(gpus), early_stop=None)
+    going(lab, sweep)
+    lease = leases().take(gpus, 1, "sweep/tune-1", "token")
+    with locked(sweep.study.store.folder("tune-1" if is_ours else "other").lock):
+        (job,) = lab.json("status", "sweep")["jobs"]
+    lease.give_back()
+    assert reason in job["reason"]

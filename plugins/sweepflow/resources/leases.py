@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     import psutil
 
 TOKEN_VARIABLE = "SWEEPFLOW_ATTEMPT_TOKEN"
+# Comes before the holder, in the reason why a GPU is unavailable.
+LEASED_TO = "leased to "
 SUSPECT_SECONDS = 600
 # Those who only look, as the dispatcher does all the time, search for removed lease files this often.
 _SEARCH_SECONDS = 2
@@ -379,7 +381,7 @@ def _removed_lately(folder: Path, _period: float) -> Mapping[str, bytes]:
 
 
 def _leased(note: bytes) -> _Unavailable:
-    return _Unavailable(f"leased to {leasefiles.parse_note(note).get('holder', leasefiles.UNKNOWN_HOLDER)}")
+    return _Unavailable(LEASED_TO + leasefiles.parse_note(note).get("holder", leasefiles.UNKNOWN_HOLDER))
 
 
 def _shared(claims: Sequence[Claim]) -> _Unavailable:

@@ -9,7 +9,7 @@ from statistics import median
 
 from sweepflow.plan import Allocation, Job
 from sweepflow.resources.inventory import Machine
-from sweepflow.resources.leases import Leases
+from sweepflow.resources.leases import LEASED_TO, Leases
 from sweepflow.resources.nodes import NodeRegistry
 from sweepflow.scheduler.policy import Capacity, Queue, QueuedJob, Running
 from sweepflow.scheduler.sharing.others import on_the_machine
@@ -18,6 +18,7 @@ from sweepflow.state.late import resources_now
 from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
 from sweepflow.state.services import serves
+from sweepflow.store.experiment import Experiment
 from sweepflow.store.files import read_record, write_record
 from sweepflow.store.grants import key_of
 from sweepflow.store.home import Home
@@ -104,9 +105,23 @@ def as_it_is(queue: Queue, home: Home, machine: Machine, turns: Turns | None = N
         queue = _on_those_present(queue, home)
     elif machine.trouble:
         queue = _paused(queue, machine.trouble, least_gpus=1)
-    return (
-        turns.join(queue, now_hours()) if turns else on_the_machine(queue, Leases(home, machine), now_hours())
-    )
+    if turns:
+        return turns.join(queue, now_hours())
+    return _without_own_starts(on_the_machine(queue, Leases(home, machine), now_hours()), home)
+
+
+def _without_own_starts(queue: Queue, home: Home) -> Queue:
+    """Count as free the GPUs that our own jobs have leased since their records were read."""
+    waiting = {entry.key for entry in queue.entries if entry.key not in queue.running} if queue.taken else ()
+
+    def has_just_started(key: str) -> bool:
+        name, _, job = key.partition("/")
+        return key in waiting and Experiment(home, name).folder(job).guarded()
+
+    taken = {
+        gpu: why for gpu, why in queue.taken.items() if not has_just_started(why.removeprefix(LEASED_TO))
+    }
+    return replace(queue, taken=taken)
 
 
 def _on_those_present(queue: Queue, home: Home) -> Queue:
