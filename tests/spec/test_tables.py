@@ -58,3 +58,17 @@ def test_what_is_unclear_is_refused(data, word, line):
 def test_an_axis_may_still_be_called_from():
     jobs = plan_of(entry("matrix: [{from: en}, {from: [a.csv]}]")).jobs
     assert [job.axes for job in jobs] == [{"from": "en"}, {"from": "a.csv"}]
+
+
+@pytest.mark.parametrize(
+    ("row", "is_warned"),
+    [
+        *((f"a,{cell}", True) for cell in ("\uff10.\uff15", "\u22120.5", "(0.5)", "0.5-", "about 0.5", "-")),
+        (",ms", True),
+        ('a,"=""1/2"""', False),
+        ("7,auto", False),
+    ],
+)
+def test_text_among_a_columns_numbers_is_warned_of(row, is_warned):
+    warnings = plan_of(TEXT, **table(f"model,lr\n{row}\nb,0.1\nc,0.2\n")).warnings
+    assert [each.line for each in warnings] == ([2] if is_warned else [])

@@ -54,7 +54,25 @@ def parse(data: bytes, file: str, problems: Problems) -> list[dict[str, Any]]:
                 f"this row repeats line {first}", "remove one; two equal jobs would share a folder", place
             )
         points.append({name: _value(row[at], decimal_comma, place) for name, at in columns.items()})
+    _warn_of_text_among_numbers(points, body, columns, file, problems)
     return points
+
+
+def _warn_of_text_among_numbers(
+    points: list[dict[str, Any]], body: list[Line], columns: dict[str, int], file: str, problems: Problems
+) -> None:
+    """Warn of what is probably a number in another notation, or a unit. A word such as `auto` is neither."""
+    for name, at in columns.items():
+        if 2 * sum(is_number(point[name]) for point in points) <= len(points):
+            continue
+        for point, (number, cells) in zip(points, body, strict=True):
+            cell = cells[at]
+            if not isinstance(point[name], str) or _KEPT_AS_TEXT(cell):
+                continue
+            if not cell.isalpha() or (point is points[0] and not any(map(is_number, point.values()))):
+                fix = f'write a plain number, or ="{cell}" for the text; remove a row of units'
+                problems.warn(Place(file, number), f"{shown(cell)} is text, among the numbers of {name}", fix)
+                break
 
 
 def _table(text: str, delimiter: str) -> list[Line]:
