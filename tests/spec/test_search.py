@@ -189,7 +189,7 @@ def test_a_best_that_is_not_there_fails_the_start(
         (GRID.replace(", goal: {acc: max}", "") + "    run: x ${{ needs.t.best.id }}", "needs a goal"),
         (GRID + "    run: x ${{ needs.t.best.axes.lrr }}", "'lr'"),
         (GRID + "    run: x ${{ needs.t.bset.id }}", "'best'"),
-        (GRID + "    run: x ${{ needs.t.top[3].id }}", "3"),
+        (GRID + "    run: x ${{ needs.t.top[3].id }}", "no place 3"),
         (GRID + "    run: x\n    cwd: ${{ needs.t.best.dir }}", "'run'"),
     ],
 )

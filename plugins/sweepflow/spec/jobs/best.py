@@ -6,6 +6,8 @@ from typing import Any, SupportsIndex
 from sweepflow.spec.expr.sandbox import View
 from sweepflow.spec.jobs.reads import PICK_FIELDS
 from sweepflow.spec.matrix.points import Point
+from sweepflow.spec.parse.problems import Mistake
+from sweepflow.util.words import count
 
 
 class ExamplePick(View):
@@ -49,6 +51,9 @@ class ExampleTop(list[ExamplePick]):
         self._note = note
 
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        if isinstance(index, int) and not -len(self) <= index < len(self):
+            message = f"'top' has no place {index}: it ranks {count(len(self), 'setting')}"
+            raise Mistake(message, "count from 0, which is the best")
         found = super().__getitem__(index)
         if isinstance(index, slice):
             from_end = any(bound is not None and bound < 0 for bound in (index.start, index.stop))
