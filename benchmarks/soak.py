@@ -98,7 +98,7 @@ def _harass(troubles: Troubles, events: Path, rng: random.Random, pause: float) 
         progress(name)
         with suppress(psutil.NoSuchProcess):
             met[name] += trouble()
-    return +met
+    return met
 
 
 def _has_moved_on(env: Mapping[str, str], events: Path, size: int) -> bool:
@@ -128,6 +128,7 @@ def _judge(
             for job, need in needs
         ),
         "a job not done": len(jobs) - len(done),
+        "a kind of trouble that never struck": sum(not times for times in met.values()),
     }
     for job in (job for (job, kind), times in seen.items() if kind == "end" and times > 1):
         progress(f"repeated: {(folder / 'home/runs/soak' / job / '.sweepflow/record.json').read_text()}")

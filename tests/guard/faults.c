@@ -18,12 +18,17 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static pid_t guard;
+static pid_t guard, server;
 static long operations;
 
 __attribute__((constructor)) static void find_guard(int count, char **words) {
-    if (getenv("IO_FAULTS") && !strcmp(words[count - 1], "sweepflow.guard")) guard = getpid();
+    if (!getenv("IO_FAULTS")) return;
+    if (!strcmp(words[count - 1], "sweepflow.guard")) guard = getpid();
+    if (count > 3 && !strcmp(words[count - 3], "sweepflow.guard")) server = getpid();
 }
+
+/* A guard is started by its task, or forked by the guards' server. */
+static int is_guard(void) { return guard == getpid() || (server && server == getppid()); }
 
 static int open_own(const char *name, int flags) {
     char path[PATH_MAX];
@@ -35,7 +40,7 @@ static int fails(const char *call, const char *path) {
     char text[2 * PATH_MAX] = "", folder[PATH_MAX];
     long first, count;
     int error, file;
-    if (guard != getpid() || (file = open_own("plan", O_RDONLY)) < 0) return 0;
+    if (!is_guard() || (file = open_own("plan", O_RDONLY)) < 0) return 0;
     syscall(SYS_read, file, text, sizeof text - 1);
     syscall(SYS_close, file);
     if (sscanf(text, "%d %ld %ld %4095[^\n]", &error, &first, &count, folder) != 4) return 0;
@@ -52,7 +57,7 @@ static int fails(const char *call, const char *path) {
 
 static int fails_on(const char *call, int descriptor) {
     char link[32], path[PATH_MAX] = "";
-    if (guard != getpid()) return 0;
+    if (!is_guard()) return 0;
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
     syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path - 1);
     return fails(call, path);
