@@ -14,6 +14,8 @@ from benchmarks.processes import Background, call, environment, scratch, wait_un
 from benchmarks.report import Outcome, ratio, row, say, table
 
 _CHAIN = 8
+# Longer than a task takes to start, as real jobs are, so that the next one can be staged.
+_JOB_SECONDS = 6
 _STAMP = "echo $EPOCHREALTIME >> stamps"
 _DAG = """
 from datetime import datetime
@@ -62,7 +64,7 @@ def run(options: argparse.Namespace) -> Outcome:
 
 
 def _ours() -> tuple[float, list[float]]:
-    job = {"gpus": 1, "estimate": "2s", "run": f"{_STAMP}; sleep 2; {_STAMP}"}
+    job = {"gpus": 1, "estimate": f"{_JOB_SECONDS}s", "run": f"{_STAMP}; sleep {_JOB_SECONDS}; {_STAMP}"}
     jobs = {f"job{n}": job | ({"needs": f"job{n - 1}"} if n else {}) for n in range(_CHAIN)}
     with scratch() as folder:
         env, file = product.isolated(folder), folder / "chain.yaml"
