@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from sweepflow.state.pace import Pace
 from sweepflow.store.files import locked
 from sweepflow.store.records import Ticket
 from tests.resources.support import leases
@@ -94,3 +95,12 @@ def test_a_gpu_that_our_own_job_is_just_leasing_is_not_taken_for_good(lab, is_ou
         (job,) = lab.json("status", "sweep")["jobs"]
     lease.give_back()
     assert reason in job["reason"]
+
+
+def test_the_last_save_of_a_preemptible_job_counts_after_an_edit_too(lab):
+    sweep = Sweep(lab, {"x": [1]}, preemptible=True, early_stop=None, checkpoint="state.bin")
+    sweep.ran("tune-1", [1], "running", fingerprint="before the edit")
+    (sweep.study.store.folder("tune-1").path / "state.bin").write_text("saved")
+    pace = Pace(sweep.plan, sweep.study.store)
+    pace.look(sweep.study.record, {})
+    assert list(pace.saved) == ["tune-1"]

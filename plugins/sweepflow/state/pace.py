@@ -70,9 +70,11 @@ class Pace:
 
 
 def _has_work_at_stake(job: Job, record: Record) -> bool:
+    if job.preemptible and record.running:
+        return True
     if not record.last or record.result or job.service or record.last.fingerprint != job.fingerprint:
         return False
-    return (job.preemptible and record.running) or any(each.cause in _CUT_SHORT for each in record.attempts)
+    return any(each.cause in _CUT_SHORT for each in record.attempts)
 
 
 def _hours_kept(record: Record, saved: float) -> float:
