@@ -73,6 +73,11 @@ class Resources:
         """Whether it asks for part of one GPU."""
         return self.gpus == 1 and bool(self.share or self.gpu_memory)
 
+    @property
+    def gpu_count(self) -> float:
+        """How many GPUs it asks for on one node. A stated share counts as that part of one."""
+        return self.share or self.gpus
+
     def share_on(self, card_bytes: int) -> float:
         """Return the part that it takes of a card of this size: above 1 if the card is too small.
 

@@ -134,13 +134,13 @@ def _run_options(plan: Plan) -> dict[str, Param]:
 def _row(name: str, jobs: list[Job]) -> str:
     values = form.axis_values(jobs)
     matrix = " × ".join(f"{axis} ({some(labels, 10)})" for axis, labels in values.items())
-    widths = ", ".join(f"{width:g}" for width in sorted({job.share or job.gpus for job in jobs}))
+    widths = ", ".join(f"{width:g}" for width in sorted({job.resources.gpu_count for job in jobs}))
     cells = plain_markdown(name), plain_markdown(matrix), str(len(jobs)), widths, f"{_gpu_hours(jobs):,.1f}"
     return f"| {' | '.join(cells)} |"
 
 
 def _gpu_hours(jobs: list[Job] | tuple[Job, ...]) -> float:
-    return sum((job.share or job.gpus) * job.nodes * stated_hours(job) for job in jobs)
+    return sum(job.resources.gpu_count * job.nodes * stated_hours(job) for job in jobs)
 
 
 def plain_markdown(text: str) -> str:

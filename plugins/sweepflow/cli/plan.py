@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -141,10 +141,10 @@ def _hours(compiled: Plan, experiment: "Experiment") -> dict[str, float]:
     return {job.id: stated_hours(job) for job in compiled.jobs}
 
 
-def _deps(job: Job) -> list[str]:
+def _deps(job: Job, without: Container[str] = ()) -> list[str]:
     return [
         *job.needs,
-        *(f"after:{each}" for each in job.after),
+        *(f"after:{each}" for each in job.after if each not in without),
         *(f"file:{gate.path}" for gate in job.gates),
     ]
 
@@ -153,7 +153,7 @@ def _plan_json(compiled: Plan, hours: Mapping[str, float]) -> dict[str, object]:
     jobs = [
         {
             "id": job.id,
-            "gpus": job.share or job.gpus,
+            "gpus": job.resources.gpu_count,
             "nodes": job.nodes,
             "priority": job.priority,
             "est_hours": hours[job.id],
@@ -177,13 +177,12 @@ def _gpus(job: Job) -> str:
     return f"{job.nodes} × {job.gpus}" if job.nodes > 1 else str(job.gpus)
 
 
-def _waits_for(job: Job, compiled: Plan) -> list[str]:
-    entries = [use.entry for use in job.best_of]
-    after = tuple(each for each in job.after if compiled.by_id[each].name not in entries)
+def _waits_for(job: Job, trials: set[str]) -> list[str]:
+    """Return what the job waits for, in words. "The best of" stands for the `trials` that it picks from."""
     return [
-        *(f"the best of {entry}" for entry in entries),
+        *(f"the best of {use.entry}" for use in job.best_of),
         *(f"uses:{each}" for each in job.uses),
-        *_deps(replace(job, after=after) if entries else job),
+        *_deps(job, without=trials),
         *(["a release"] if job.hold else []),
     ]
 
@@ -207,18 +206,20 @@ def _described(search: Search, settings: set[str]) -> str:
 
 
 def _print_plan(compiled: Plan, hours: Mapping[str, float]) -> None:
+    from sweepflow.state.best import candidates
+
     rows = (
         (
             job.id,
             _gpus(job),
             f"{job.priority:g}",
             span(hours[job.id] * 3600),
-            some(_waits_for(job, compiled), 2),
+            some(_waits_for(job, set(candidates(job, compiled.by_id))), 2),
         )
         for job in compiled.jobs
     )
     print_table(("job", "GPUs", "priority", "estimate", "waits for"), rows, right=(1, 2, 3))
-    gpu_hours = sum((job.share or job.gpus) * job.nodes * hours[job.id] for job in compiled.jobs)
+    gpu_hours = sum(job.resources.gpu_count * job.nodes * hours[job.id] for job in compiled.jobs)
     total = f"{gpu_hours * 60:.2g} GPU-minutes" if 0 < gpu_hours < 1 else f"{gpu_hours:,.1f} GPU-hours"
     bound = "at most " if _may_take_less(compiled) else ""
     print(f"\n{compiled.name}: {count(len(compiled.jobs), 'job')}, {bound}{total}")

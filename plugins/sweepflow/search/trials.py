@@ -55,8 +55,7 @@ def known_values(plan: Plan, experiment: Experiment) -> dict[str, dict[str, Valu
         return experiment.folder(job).record()
 
     entries = [entry for entry, search in plan.searches.items() if search.chosen]
-    known = undamaged(lambda entry: (entry, _known(experiment, jobs_of(plan, entry), record)), entries)
-    return {entry: {} for entry in entries} | dict(known)
+    return dict(undamaged(lambda entry: (entry, _known(experiment, jobs_of(plan, entry), record)), entries))
 
 
 def with_values(plan: Plan, experiment: Experiment) -> Plan:

@@ -3,7 +3,7 @@
 Its rules are the table in docs/architecture.md, in the same order.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
@@ -344,14 +344,19 @@ def _before_start(
     return JobState(State.WAITING, f"waits for {some(waits_on)}", waits_on) if waits_on else _READY
 
 
+def lost_need(job: Job, jobs: Mapping[str, Job], is_cut: Callable[[str], bool]) -> str | None:
+    """Return a need from an entry in which all of the job's needs were dropped. With one left, it runs."""
+    survivors = {jobs[need].name for need in job.needs if not is_cut(need)}
+    return next((need for need in job.needs if jobs[need].name not in survivors), None)
+
+
 def _behind_cut(job: Job, before: Mapping[str, JobState], scope: RunScope) -> JobState | None:
-    """Return the state of a job all of whose needs in one entry were dropped. With one left, it runs."""
-    survivors = {scope.jobs[need].name for need in job.needs if not before[need].is_cut}
-    for need in (need for need in job.needs if scope.jobs[need].name not in survivors):
-        if before[need].over_budget:
-            return JobState(State.WAITING, f"{need} is beyond its budget", chosen=False, over_budget=True)
-        return JobState(State.PRUNED, f"it needs {need}, which was pruned")
-    return None
+    """Return the state of a job that is dropped with its needs."""
+    if (need := lost_need(job, scope.jobs, lambda each: before[each].is_cut)) is None:
+        return None
+    if before[need].over_budget:
+        return JobState(State.WAITING, f"{need} is beyond its budget", chosen=False, over_budget=True)
+    return JobState(State.PRUNED, f"it needs {need}, which was pruned")
 
 
 def _without_service(job: Job, service: str, state: JobState) -> JobState:

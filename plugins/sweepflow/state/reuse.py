@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -77,7 +78,7 @@ def reuse_results(
 
 def _same_searches(plan: Plan, ref: ExperimentRef, experiment: Experiment) -> frozenset[str]:
     cached = ref.cached_plan(experiment.home)
-    theirs = cached.plan().searches if plan.searches and cached.exists() else {}
+    theirs = cached.head().plan.searches if plan.searches and cached.exists() else {}
     return frozenset(
         entry
         for entry, search in plan.searches.items()
@@ -99,7 +100,7 @@ def _fitting(
     # The tokens of the results that are settled here.
     results: dict[str, str] = {}
     # The values that TPE has chosen, by entry and setting. All jobs of a setting must have the same.
-    chosen = known_values(plan, experiment)
+    chosen = defaultdict(dict, known_values(plan, experiment))
     for job in (job for job in in_order(plan) if job.id in planned):
         if not _would_run(action := planned[job.id]):
             kept = action.archived.record() if action.archived else experiment.folder(job.id).record()

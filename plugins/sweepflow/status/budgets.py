@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sweepflow.scheduler.policy import Queue, simulate
 from sweepflow.search.model import by_setting, jobs_of
+from sweepflow.state.resolve import lost_need
 from sweepflow.state.run import RunState
 from sweepflow.store.grants import key_of
 
@@ -51,8 +52,6 @@ def _with_followers(dropped: set[str], run_state: RunState) -> set[str]:
     """Return these jobs, and those that are left with none of their needs in one entry."""
     context, found = run_state.context, set(dropped)
     for job in (job for job in context.in_order if not found.isdisjoint(job.needs)):
-        left = [need for need in job.needs if need not in found and not run_state.job_states[need].is_cut]
-        entries = {context.by_id[need].name for need in left}
-        if any(context.by_id[need].name not in entries for need in job.needs):
+        if lost_need(job, context.by_id, lambda need: need in found or run_state.job_states[need].is_cut):
             found.add(job.id)
     return found

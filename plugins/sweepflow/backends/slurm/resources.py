@@ -117,7 +117,7 @@ def _derived(job: Job, given: Mapping[str, Any], *, srun: bool) -> dict[str, Any
         found["ntasks-per-node"] = tasks
     if given.keys().isdisjoint(_CPUS):
         shared_by = tasks if "ntasks-per-node" in found else max(job.gpus, 1)
-        usual = int(_CPUS_FOR_A_GPU * (job.share or job.gpus)) // shared_by
+        usual = int(_CPUS_FOR_A_GPU * job.resources.gpu_count) // shared_by
         asked = math.ceil(job.cpus / _tasks_on_a_node(job, {**given, **found}))
         found["cpus-per-task"] = max(asked or usual, 1)
     if job.memory and given.keys().isdisjoint(_MEMORY):
