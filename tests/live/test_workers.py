@@ -66,7 +66,8 @@ def test_both_nodes_are_used_no_job_spans_them_and_the_loss_of_one_loses_no_job(
     )
     study.start()
     starts = {job: study.started(job) for job in ("train-1", "train-2")}
-    assert {(event.node, *event.gpus) for event in starts.values()} == {("left", 0, 1), ("right", 0, 1)}
+    assert {event.node for event in starts.values()} == {"left", "right"}
+    assert all(event.gpus in ([0, 1], [0, 2], [1, 2]) for event in starts.values()), starts
     study.reaches("train-3", "waiting", "needs 2 GPUs on one node, 1 free")
 
     lost = next(job for job, event in starts.items() if event.node == "left")

@@ -252,3 +252,35 @@ def test_no_file_error_escapes_or_leaves_a_descriptor_open(folder):
         if len(calls) <= from_call:
             break
     assert from_call > 20
+
+
+@contextmanager
+def looked_at(file):
+    """Holds the lock that `status`, a dispatcher or a worker takes while it sees whether a GPU is free."""
+    with os.fdopen(leasefiles.open_shared(file), "rb") as look:
+        fcntl.flock(look, fcntl.LOCK_SH)
+        yield look
+
+
+@pytest.mark.parametrize("gpu", [1, 2])
+def test_a_job_waits_for_one_who_only_looks_at_its_gpu(folder, monkeypatch, gpu):
+    with looked_at(folder / f"GPU-fake-{gpu}.lease") as look:
+        is_locked = leasefiles.is_locked
+
+        def look_ends_after_this(descriptor):
+            found = is_locked(descriptor)
+            look.close()
+            return found
+
+        monkeypatch.setattr(leasefiles, "is_locked", look_ends_after_this)
+        lease = leases().take([0, 1], 2, "ours", "token")
+    assert isinstance(lease, Lease), lease
+    assert list(busy()) == [0, 1]
+    lease.give_back()
+
+
+def test_a_look_that_never_ends_costs_only_its_gpu(folder):
+    with looked_at(folder / "GPU-fake-1.lease"):
+        lease = leases().take([0, 1], 1, "ours", "token")
+    assert [gpu.index for gpu in lease.gpus] == [1]
+    lease.give_back()

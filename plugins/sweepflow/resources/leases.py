@@ -22,6 +22,7 @@ from sweepflow.resources.inventory import Machine
 from sweepflow.resources.nodes import NodeRegistry
 from sweepflow.resources.nvml import Gpu, cuda_names, fault_of, occupant, usage_in
 from sweepflow.resources.readings import DriverReading
+from sweepflow.store.files import GLANCE
 from sweepflow.store.home import Home
 from sweepflow.util.words import count as counted
 from sweepflow.util.words import some
@@ -35,6 +36,7 @@ LEASED_TO = "leased to "
 SUSPECT_SECONDS = 600
 # Those who only look, as the dispatcher does all the time, search for removed lease files this often.
 _SEARCH_SECONDS = 2
+_RETRY_SECONDS = 0.002
 # The part of a card that may be in use beyond the claims on it, before that counts as claimed too.
 _SLACK = 0.05
 _FULL = 1 + 1e-6
@@ -296,14 +298,19 @@ class Leases:
             raise
 
     def _lock_file(self, gpu: Gpu, file: Path, descriptor: int, kind: int) -> None:
-        try:
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
+        """Lock a lease file, or raise _Unavailable. A shared lock with no claim is a look, and soon over."""
+        deadline = time.monotonic() + GLANCE
+        while True:
+            with suppress(BlockingIOError):
+                return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
             if claims := self.claims_on(gpu):
-                raise _shared(claims) from None
-            if self.is_machine_wide and file == self._file(gpu):
-                leasefiles.watch_leased(file, descriptor)
-            raise _leased(leasefiles.read_note(descriptor)) from None
+                raise _shared(claims)
+            if leasefiles.is_locked(descriptor) or time.monotonic() > deadline:
+                break
+            time.sleep(_RETRY_SECONDS)
+        if self.is_machine_wide and file == self._file(gpu):
+            leasefiles.watch_leased(file, descriptor)
+        raise _leased(leasefiles.read_note(descriptor))
 
     def _check_not_resting(self, gpu: Gpu) -> None:
         for file in self._suspicions(gpu):
