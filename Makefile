@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 # Packages newer than this day are left out when the pins are made again.
-PINS_AS_OF := 2026-09-20
+PINS_AS_OF := 2026-11-29
 
 .PHONY: install install-cluster install-finetune install-frameworks demo demo-search demo-finetune demo-serve up down test test-all test-quick lint wheel bench pins
 

@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 
 import pytest
 
@@ -39,3 +41,36 @@ def test_a_wrong_type_names_the_file_and_the_field(tmp_path, fields):
     file.write_text(json.dumps({"format": 1, "id": "r", "started": 1.0} | fields))
     with pytest.raises(RecordError, match=rf"run\.json.*\$\.{next(iter(fields))}"):
         read_record(file, Run)
+
+
+# One thread is held in the middle of working out the type, while another decodes it.
+TWO_THREADS = """
+import dataclasses, threading
+from sweepflow.util.codec import decode
+
+held, go = threading.Event(), threading.Event()
+
+def slow_int():
+    if not held.is_set():
+        held.set()
+        go.wait(1)
+    return int
+
+@dataclasses.dataclass
+class Inner:
+    x: "slow_int()"
+
+@dataclasses.dataclass
+class Outer:
+    inner: Inner
+
+threading.Thread(target=decode, args=(Outer, {"inner": {"x": 1}})).start()
+held.wait()
+print(decode(Outer, {"inner": {"x": 2}}).inner.x)
+go.set()
+"""
+
+
+def test_two_threads_may_be_the_first_to_decode_a_type():
+    """The dispatcher and the board read records in several threads. That crashes msgspec before 0.23."""
+    assert subprocess.check_output([sys.executable, "-c", TWO_THREADS], text=True) == "2\n"
