@@ -108,8 +108,11 @@ def test_shares_run_side_by_side_and_are_told_so(lab, holder):
 def test_a_detached_command_has_a_log_and_can_be_cancelled(lab):
     name = lab.cli("exec", "--detach", "bash", "-c", "echo begun; sleep 300").split()[0]
     until(lambda: "begun" in lab.cli("logs", name), "its output")
+    assert lab.cli("status", name).splitlines()[1].split()[:2] == [name, "running"]
     lab.cli("cancel", name)
-    assert (all_one_offs(lab.home)[0].exit_code, busy()) == (128 + signal.SIGTERM, {})
+    [ended] = lab.json("status", name)["commands"]
+    assert (ended["state"], ended["exit_code"], busy()) == ("ended", 128 + signal.SIGTERM, {})
+    assert "exit status 143" in lab.cli("status", name)
 
 
 def test_lent_gpus_are_left_alone_until_they_are_taken_back(lab, holder):

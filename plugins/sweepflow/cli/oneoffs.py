@@ -7,7 +7,8 @@ import signal
 import time
 from textwrap import shorten
 
-from sweepflow.cli.output import gpu_list, print_table, say
+from sweepflow.cli.output import gpu_list, print_json, print_table, say
+from sweepflow.errors import UsageError
 from sweepflow.store.home import Home
 from sweepflow.store.oneoffs import OneOff, OneOffFiles
 from sweepflow.util.words import clock, span
@@ -25,6 +26,23 @@ def as_data(command: OneOff) -> dict[str, object]:
     """Return a live command as `status --json` gives it. The field names are public."""
     fields = ("id", "command", "cwd", "pid", "reason", "queued", "expected_start", "started", "gpus", "share")
     return {"state": "running" if command.started else "waiting"} | {f: getattr(command, f) for f in fields}
+
+
+def show(files: OneOffFiles, *, as_json: bool) -> None:
+    """Print one command's state, and its exit status once it has ended."""
+    record = files.record()
+    if record is None:
+        raise UsageError(f"the record of {files.id} is gone", "`sweepflow status` lists the live commands")
+    state = files.state(record)
+    ended = files.end(record) if state == "ended" else None
+    if as_json:
+        outcome = {"state": state, "ended": ended, "exit_code": record.exit_code}
+        print_json({"commands": [as_data(record) | outcome]})
+    elif ended is None:
+        print_one_offs([record])
+    else:
+        how = "with no exit status" if record.exit_code is None else f"with exit status {record.exit_code}"
+        print(f"{files.id} ended {clock(ended, time.time())}, {how}: {shlex.join(record.command)}")
 
 
 def print_one_offs(commands: list[OneOff]) -> None:

@@ -38,6 +38,10 @@ def status(
 
     if watch and as_json:
         raise UsageError("--watch and --json exclude each other", "give one of them")
+    if exp and (command := oneoffs.named(exp)):
+        if watch:
+            raise UsageError("--watch takes no one-off command", f"follow it with `sweepflow logs -f {exp}`")
+        return oneoffs.show(command, as_json=as_json)
     if watch:
         from sweepflow.cli.status_watch import keep_showing
 
