@@ -3,7 +3,7 @@
 import os
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from sweepflow.guard.causes import Failure
 from sweepflow.guard.environment import own_variables
 from sweepflow.guard.output import Log, SplitLog
 from sweepflow.guard.packages import PythonFinder
+from sweepflow.guard.preparing import inputs_of, prepare_folder
 from sweepflow.guard.priority import niceness
 from sweepflow.guard.retrying import confirmed_lack, retried
 from sweepflow.guard.serving import ReadyProbe, ServiceWatch
@@ -28,15 +29,12 @@ from sweepflow.guard.watches import Watches
 from sweepflow.plan import LateValues
 from sweepflow.resources.leases import Lease, Leases
 from sweepflow.state.provenance import Provenance
-from sweepflow.state.staleness import Findings, matching_archive, what_changed, why_stale
 from sweepflow.store.checkpoints import newest_checkpoint, resume_note
 from sweepflow.store.files import GLANCE, try_lock, write_record
-from sweepflow.store.folder import JobFolder
-from sweepflow.store.inputs import changed_input, file_hashes, read_inputs
+from sweepflow.store.inputs import file_hashes
 from sweepflow.store.logs import lines_of
 from sweepflow.store.paths import expand, job_env, path_variables
-from sweepflow.store.records import Attempt, InputState, Record, Stop
-from sweepflow.store.requests import read_requests
+from sweepflow.store.records import Attempt, Stop
 from sweepflow.store.snapshots import code_of
 from sweepflow.util.words import span
 
@@ -48,36 +46,10 @@ T = TypeVar("T")
 _BASH = ("bash", "-e", "-o", "pipefail")
 _RESERVED_BYTES = 131_072
 _START_SECONDS = 10.0
-_INPUT_SECONDS = 5.0
 _RECORD_SECONDS = 1.0
 _LONGEST_COMMAND = 80
 # A pruned trial gets no longer than this to save, since few are ever resumed.
 _PRUNED_GRACE = 10.0
-
-
-def prepare_folder(assignment: Assignment, folder: JobFolder) -> Record:
-    """Return the record that the attempt is added to. What the folder held stays, or is archived."""
-    record, job = folder.record(), assignment.job
-
-    def results(before: str) -> str:
-        return assignment.used.get(before, "")
-
-    if record.last is None:
-        return record
-    if not record.result:
-        env = job_env(job, assignment.inherited) | dict(record.last.variables)
-        changed = changed_input(job, env, record.last.inputs, assignment.copy)
-        if not what_changed(job, record.last, results, Findings(changed_input=changed)):
-            return record
-    if record.last.freed and not why_stale(job, record.last, folder.path, results, assignment.inherited):
-        asked = read_requests(assignment.store, assignment.run_id)[job.id]
-        if asked.remakes or not assignment.redo:
-            return replace(folder.start_afresh(), remakes=record.result)
-    archived = None if assignment.redo else matching_archive(job, folder, results, assignment.inherited)
-    if archived and (kept := archived.record()) and not kept.result:
-        folder.restore(archived)
-        return kept
-    return folder.start_afresh()
 
 
 class Guard:
@@ -91,7 +63,7 @@ class Guard:
         self._real = assignment.rehearsal is None
         self._env = job_env(assignment.job, assignment.inherited)
         self._variables = path_variables(assignment.job, self._env)
-        self._inputs = _read_inputs(assignment, self._env) if self._real else {}
+        self._inputs = inputs_of(assignment, self._env) if self._real else {}
         self._input_files = file_hashes(assignment.job, self._env, assignment.copy) if self._real else {}
         cwd = Path(expand(assignment.job.cwd, self._env)) if self._real else self._folder.path
         self._cwd = assignment.copy.place_of(cwd) if assignment.copy else cwd
@@ -470,13 +442,3 @@ class Guard:
         with suppress(OSError):
             provenance = replace(self._provenance(), **measured)
             write_record(self._folder.provenance(provenance.attempt), provenance, durable=False)
-
-
-def _read_inputs(assignment: Assignment, env: Mapping[str, str]) -> dict[str, InputState]:
-    """Read the inputs, for a while if one is unreadable: on record as such, it makes the result stale."""
-    deadline = time.monotonic() + _INPUT_SECONDS
-    states = read_inputs(assignment.job, env, assignment.copy)
-    while any(state.content == "unreadable" for state in states.values()) and time.monotonic() < deadline:
-        time.sleep(_INPUT_SECONDS / 20)
-        states = read_inputs(assignment.job, env, assignment.copy)
-    return states

@@ -79,6 +79,10 @@ class JobFolder:
     def diff(self, attempt: int) -> Path:
         return self._of(attempt, "diff")
 
+    def emptied(self, attempt: int) -> Path:
+        """Return where the next attempt moves the folders of this one's deleted checkpoints."""
+        return self._of(attempt, "emptied")
+
     def _of(self, attempt: int, suffix: str) -> Path:
         return self.path / OURS / f"attempt-{attempt}.{suffix}"
 

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 from task import DATA, EPOCHS, Line, args, validate
 from transformers import Trainer, TrainingArguments
+from transformers.trainer_utils import get_last_checkpoint
 
 settings = TrainingArguments(
     output_dir=f"{args.out}/model",
@@ -12,5 +15,6 @@ settings = TrainingArguments(
     prediction_loss_only=True,
 )
 model = Line()
-Trainer(model, settings, train_dataset=DATA, eval_dataset=DATA).train()
+last = get_last_checkpoint(settings.output_dir) if Path(settings.output_dir).is_dir() else None
+Trainer(model, settings, train_dataset=DATA, eval_dataset=DATA).train(last)
 print("\nexpected", validate(model))
