@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from sweepflow.airflow import compat
 from sweepflow.airflow.presentation import broken_file_notice, plain_markdown
 from sweepflow.catalog.registry import ExperimentRef
-from sweepflow.scheduler.policy import explain
-from sweepflow.scheduler.queue import as_it_is, now_hours, queue_of
+from sweepflow.scheduler.queue import now_hours
 from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
-from sweepflow.status.outlook import slow_starts
+from sweepflow.status.outlook import expected_queue, slow_starts
 from sweepflow.store.grants import key_of
 
 _LEAST_SECONDS = 3.0
@@ -28,9 +27,7 @@ class NoteWriter:
         if not run_states or time.monotonic() < self._due:
             return
         began = time.monotonic()
-        home, machine = run_states[0].inputs.experiment.home, run_states[0].context.machine
-        queue = as_it_is(queue_of(run_states, machine, hopeful=True), home, machine)
-        reasons = explain(queue, now_hours()) | slow_starts(run_states)
+        reasons = expected_queue(run_states, now_hours())[1] | slow_starts(run_states)
         for run_state in run_states:
             write_notes(run_state, refs[run_state.context.plan.name], reasons)
         self._due = began + max(_LEAST_SECONDS, (time.monotonic() - began) * _REST_FACTOR)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sweepflow.scheduler.policy import TimeSlot, explain, simulate
+from sweepflow.scheduler.policy import Queue, TimeSlot, explain, simulate
 from sweepflow.scheduler.queue import as_it_is, queue_of
 from sweepflow.state.run import RunState
 from sweepflow.status.budgets import within_budgets
@@ -99,10 +99,17 @@ def is_going(run_state: RunState) -> bool:
     return run_state.inputs.active
 
 
+def expected_queue(run_states: Sequence[RunState], now: float) -> tuple[Queue, dict[str, str]]:
+    """Return the jobs that are expected to run, and why each job waits, by key. `now` is in hours."""
+    home, machine = run_states[0].inputs.experiment.home, run_states[0].context.machine
+    queue = as_it_is(queue_of(run_states, machine, hopeful=True), home, machine)
+    queue, left_out = within_budgets(queue, run_states, now)
+    return queue, explain(queue, now) | left_out
+
+
 def forecast_queue(run_states: Sequence[RunState]) -> QueueForecast:
     """Simulate the runs that share the queue, and return the forecast."""
-    home, machine, now = run_states[0].inputs.experiment.home, run_states[0].context.machine, time.time()
-    queue = as_it_is(queue_of(run_states, machine, hopeful=True), home, machine)
-    queue, left_out = within_budgets(queue, run_states, now / 3600)
+    now = time.time()
+    queue, reasons = expected_queue(run_states, now / 3600)
     slots = {slot.key: slot for slot in simulate(queue, now / 3600).slots}
-    return QueueForecast(now, explain(queue, now / 3600) | left_out, slots, slow_starts(run_states))
+    return QueueForecast(now, reasons, slots, slow_starts(run_states))
