@@ -156,6 +156,11 @@ class Search:
     chosen: Mapping[str, Distribution] = field(default_factory=dict)
     seed: int = 0
 
+    @property
+    def goal(self) -> dict[str, str]:
+        """The entry's `goal`, as the file writes it."""
+        return {self.metric: self.direction} if self.metric else {}
+
 
 @dataclass(frozen=True, slots=True)
 class BestOf:

@@ -65,6 +65,11 @@ def goals_for(
     return {name: goal for name, goal in goals.items() if goal} if goals[first] else {}
 
 
+def with_own_first(own: Mapping[str, str], declared: Mapping[str, str]) -> dict[str, str]:
+    """Return the file's goals with an entry's own, which comes first and overrides them."""
+    return {**own, **declared, **own}
+
+
 def deciding(metrics: Collection[str]) -> str | None:
     """Return the metric that a researcher would pick the best run by, or None if the names leave a doubt."""
     moving = any(_any(_MOVING, _words(name)) and _any(_LOSS, _words(name)) for name in metrics)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from statistics import mean, stdev
 
 from sweepflow.errors import UsageError
-from sweepflow.metrics.goals import goals_for
+from sweepflow.metrics.goals import goals_for, with_own_first
 from sweepflow.plan import Plan
 from sweepflow.report.model import At, Choice, Result, Row, Statistic, Table
 from sweepflow.report.steps import at_best
@@ -47,7 +47,7 @@ class TableSettings:
             *_asked(choice.metrics, known, axes, declared),
             choice.at or plans[0].report_at,
             {
-                entry: {search.metric: search.direction}
+                entry: search.goal
                 for plan in reversed(plans)
                 for entry, search in plan.searches.items()
                 if search.metric
@@ -81,7 +81,7 @@ def _asked(
 
 def table_of(name: str, results: Sequence[Result], settings: TableSettings) -> Table:
     if own := settings.entry_goals.get(name):
-        settings = replace(settings, declared={**own, **settings.declared, **own})
+        settings = replace(settings, declared=with_own_first(own, settings.declared))
     every = dict.fromkeys(axis for result in results for axis in result.job.labels)
     axes = tuple(axis for axis in every if axis not in settings.repeats)
     # A script that writes its settings beside its results has not measured them.

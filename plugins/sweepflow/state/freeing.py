@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from sweepflow.errors import UsageError
 from sweepflow.metrics import Unreadable, metrics_files, read_metrics
-from sweepflow.metrics.goals import goals_for
+from sweepflow.metrics.goals import goals_for, with_own_first
 from sweepflow.plan import Job, Plan
 from sweepflow.state.resolve import State
 from sweepflow.state.run import RunState
@@ -178,8 +178,7 @@ def _lifetime(folder: JobFolder, record: Record) -> tuple[os.stat_result, float]
 def _scores(job: Job, folder: Path, plan: Plan) -> Scores | None:
     """Return the job's deciding metric at each step. The goal of its own entry comes first."""
     search = plan.searches.get(job.name)
-    own = {search.metric: search.direction} if search and search.metric else {}
-    goals = {**own, **plan.goals, **own}
+    goals = with_own_first(search.goal if search else {}, plan.goals)
     with suppress(Unreadable):
         curves = read_metrics(files, folder).curves if (files := metrics_files(job, folder)) else {}
         for name, goal in list(goals_for(curves, goals, {}).items())[:1]:
