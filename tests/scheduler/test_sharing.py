@@ -5,7 +5,6 @@ import os
 import random
 import time
 from dataclasses import replace
-from datetime import datetime
 
 import pytest
 
@@ -180,30 +179,6 @@ def test_a_loan_outlasts_the_emptying_of_the_shared_folder(lab, ours, theirs):
     assert [loan.gpus for loan in theirs.join(queue(), now()).loans] == [(2,), (3,)]
 
 
-@pytest.mark.parametrize(
-    ("text", "moment"),
-    [
-        ("mon 9am", "2027-01-18 09:00"),
-        ("Monday at 9:30 AM", "2027-01-18 09:30"),
-        ("wed 9am", "2027-01-20 09:00"),
-        ("wed 3pm", "2027-01-13 15:00"),
-        ("18:00", "2027-01-13 18:00"),
-        ("9:00", "2027-01-14 09:00"),
-        ("tomorrow noon", "2027-01-14 12:00"),
-        ("midnight", "2027-01-14 00:00"),
-        ("2027-02-01", "2027-02-01 00:00"),
-        ("jan 5 8am", "2028-01-05 08:00"),
-        ("90m", "2027-01-13 13:30"),
-        *(
-            (text, None)
-            for text in ("9", "mon 9", "tomorrow 9", "1/2", "soon", "2026-01-01", "today 9am", "")
-        ),
-    ],
-)
-def test_until_takes_times_as_people_type_them(monkeypatch, text, moment):
-    monkeypatch.setattr(time, "time", datetime(2027, 1, 13, 12).timestamp)
-    if moment:
-        assert lending.time_ahead(text) == datetime.fromisoformat(moment).timestamp()
-    else:
-        with pytest.raises(UsageError):
-            lending.time_ahead(text)
+def test_a_loan_of_over_a_year_is_refused(ours):
+    with pytest.raises(UsageError, match="a year"):
+        lending.lend(ours.leases, "2", "400d")

@@ -1,18 +1,9 @@
-import os
-import subprocess
-import sys
-
-import pendulum
-import pytest
-
 from sweepflow.catalog.registry import compile_source
-from sweepflow.errors import UsageError
 from sweepflow.plan import Source
 from sweepflow.resources.inventory import virtual_machine
-from sweepflow.status.deadline import Drop, MoreGpus, assess, seconds_until
+from sweepflow.status.deadline import Drop, MoreGpus, assess
 from sweepflow.status.forecast import WhatIf, scenario_of, schedule_of
 
-FRIDAY_AT_TEN = pendulum.datetime(2027, 1, 15, 10, tz="America/New_York")
 SIX = {"t": {"matrix": {"n": [1, 2, 3, 4, 5, 6]}, "gpus": 1, "estimate": 2, "priority": "${{ -n }}"}}
 
 
@@ -20,74 +11,6 @@ def deadline(lab, jobs, hours, **top):
     plan = compile_source(lab.home, Source(str(lab.study("due", jobs, **top).file))).plan
     scenario = scenario_of(lab.home, plan, virtual_machine(2), WhatIf())
     return assess(scenario, schedule_of(scenario), hours * 3600)
-
-
-@pytest.mark.parametrize(
-    ("typed", "hours"),
-    [
-        ("36h", 36),
-        ("in 1 day 30 min", 24.5),
-        ("1h30m", 1.5),
-        ("17:00", 7),
-        ("9:00", 23),
-        ("12am", 14),
-        ("Tomorrow at 9 AM", 23),
-        ("tomorrow noon", 26),
-        ("fri 9am", 167),
-        ("Monday 10:30", 72.5),
-        ("today", 14),
-        ("2027-01-16 10:00", 24),
-        ("2027-01-16T09:00", 23),
-        ("2027-01-16 9:00", 23),
-        ("2027-01-16", 38),
-        ("2027-01-16T09:00Z", 18),
-        ("2027-01-16T09:00+02:00", 16),
-        ("1-12:00:00", 36),
-        (".5 hours", 0.5),
-    ],
-)
-def test_a_deadline_as_people_type_it(typed, hours):
-    assert seconds_until(typed, FRIDAY_AT_TEN) == pytest.approx(hours * 3600, abs=1)
-
-
-@pytest.mark.parametrize(
-    ("typed", "message"),
-    [
-        ("9", "a length or a time"),
-        ("17:00:00", "a length or a time"),
-        ("today 9:00", "has passed"),
-        ("01/02/2027", "not understood"),
-        ("25:00", "not understood"),
-        ("13pm", "not understood"),
-        ("99999d", "ten years"),
-    ],
-)
-def test_an_unclear_or_past_deadline_is_refused(typed, message):
-    with pytest.raises(UsageError, match=message):
-        seconds_until(typed, FRIDAY_AT_TEN)
-
-
-@pytest.mark.parametrize(
-    ("day", "typed", "hours"),
-    [
-        ((3, 27), "tomorrow 10:00", 23),
-        ((3, 27), "2027-03-28T10:00", 23),
-        ((3, 27), "1d", 24),
-        ((3, 27), "2:30", 16.5),
-        ((10, 30), "sun 10am", 25),
-        ((10, 30), "2:30", 17.5),
-    ],
-)
-def test_a_deadline_across_a_daylight_saving_change(day, typed, hours):
-    assert seconds_until(typed, pendulum.datetime(2027, *day, 10, tz="Europe/Berlin")) == hours * 3600
-
-
-@pytest.mark.parametrize(("zone", "hours"), [("Asia/Kolkata", 5.5), ("XYZ-8", 8)])
-def test_local_time_follows_tz(zone, hours):
-    code = "from sweepflow.status.deadline import local_now; print(local_now().offset_hours)"
-    assert (
-        float(subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"TZ": zone})) == hours
-    )
 
 
 def test_a_job_that_ends_on_the_deadline_is_in_time(lab):

@@ -52,14 +52,15 @@ def simulate(
 ) -> None:
     """Forecast the schedule, the finish time and the first look, with the policy that real runs use."""
     from sweepflow.cli.target import machine_here
-    from sweepflow.status.deadline import assess, local_now, seconds_until
+    from sweepflow.spec.moments import local_now, seconds_until
+    from sweepflow.status.deadline import assess
     from sweepflow.status.forecast import WhatIf, gantt, scenario_of, schedule_of
 
     if from_scratch and remaining:
         raise UsageError("--from-scratch and --remaining exclude each other", "give one of them")
     if replay is not None and (remaining or deadline or plot):
         raise UsageError("--replay does not go with --remaining, --deadline or --plot", "leave those out")
-    left = None if deadline is None else seconds_until(deadline, local_now())
+    left = None if deadline is None else seconds_until(deadline, local_now(), "--deadline", day_ends=True)
     home, compiled = Home.current(), load_plan(source_of(file, variant, sets, args, site))
     what_if = WhatIf(
         gpus,

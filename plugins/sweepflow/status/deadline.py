@@ -1,31 +1,16 @@
 """Finding what a deadline leaves undone, and what would fix that. Each remedy is simulated."""
 
-import re
 from bisect import bisect_left
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time
-from time import localtime
 
-import pendulum
-
-from sweepflow.errors import UsageError
 from sweepflow.plan import Job
 from sweepflow.scheduler.policy import Queue, TimeSlot, simulate
-from sweepflow.spec import duration_seconds
 from sweepflow.state.graph import in_order, reach, required, upstream
 from sweepflow.status.forecast import Scenario, Schedule
 from sweepflow.store.grants import key_of
 
 _ROUNDING = 1e-9
 _MOST_GPUS = 4096
-
-_FORMS = (
-    "write a length (36h, 1h30m, 2d), a time (9:00, 5pm, 'tomorrow 9am', 'fri 17:00') or 2027-01-15T09:00"
-)
-_TEN_YEARS = 3650 * 86400
-_CLOCK = re.compile(r"(?:(.*?),? (?:at )?)?(\d{1,2})(?::(\d\d))? ?(am|pm)?")
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,65 +159,3 @@ class _Trial:
         by_id = self._scenario.run_state.context.by_id
         with_services = reach([job.id], lambda each: by_id[each].uses)
         return {need for each in with_services for need in required(by_id[each])}
-
-
-def local_now() -> pendulum.DateTime:
-    """Return the time in the machine's zone, or at the C library's offset where pendulum finds another.
-
-    pendulum reads no POSIX rule in TZ, and trusts an /etc/timezone that containers often leave wrong.
-    """
-    offset = localtime().tm_gmtoff
-    with suppress(ValueError):
-        if (now := pendulum.now()).offset == offset:
-            return now
-    return pendulum.DateTime.now(pendulum.FixedTimezone(offset))
-
-
-def seconds_until(typed: str, now: pendulum.DateTime) -> float:
-    """Return the seconds until a typed length or time, which is in `now`'s zone unless it has an offset."""
-    text = " ".join(typed.lower().split()).removeprefix("in ").removeprefix("+")
-    if re.fullmatch(r"[\d.]+|\d+:\d\d:\d\d", text):
-        raise UsageError(f"--deadline {typed} could be a length or a time", _FORMS)
-    try:
-        left = duration_seconds(text)
-    except UsageError:
-        try:
-            left = _moment(text, now).timestamp() - now.timestamp()
-        except (ValueError, OverflowError):
-            raise UsageError(f"--deadline {typed} is not understood", _FORMS) from None
-    if left <= 0:
-        raise UsageError(f"--deadline {typed} has passed", "name a time to come")
-    if left > _TEN_YEARS:
-        raise UsageError(f"--deadline {typed} is over ten years away", _FORMS)
-    return left
-
-
-def _moment(text: str, now: pendulum.DateTime) -> pendulum.DateTime:
-    """Return the next moment that the text names. A day without a time means the end of that day."""
-    if re.match(r"\d{4}-\d\d-\d\d[t ]\d\d:", text) and not text.endswith("m"):
-        return _zoned(datetime.fromisoformat(text.upper()), now)
-    clock = _CLOCK.fullmatch(text.replace("noon", "12pm"))
-    day, hour = (clock[1], _time_of_day(*clock.groups()[1:])) if clock else (text, time(23, 59, 59))
-    moments = [_zoned(datetime.combine(each, hour), now) for each in _days(day, now.date())]
-    return next((moment for moment in moments if moment.timestamp() > now.timestamp()), moments[0])
-
-
-def _zoned(moment: datetime, now: pendulum.DateTime) -> pendulum.DateTime:
-    """Return the moment in `now`'s zone. A time that a clock change skips or repeats is the later one."""
-    return pendulum.instance(moment.replace(fold=1), tz=now.timezone)
-
-
-def _time_of_day(hour: str, minute: str | None, half: str | None) -> time:
-    if (half and not 1 <= int(hour) <= 12) or not (half or minute):
-        raise ValueError(hour)
-    return time(int(hour) % 12 + 12 * (half == "pm") if half else int(hour), int(minute or 0))
-
-
-def _days(word: str | None, today: pendulum.Date) -> list[date]:
-    """Return the days that the word may mean, the nearest first."""
-    week: list[date] = [today.add(days=days) for days in range(8)]
-    named = {None: week[:2], "today": week[:1], "tomorrow": week[1:2]}
-    if word is None or word in named:
-        return named[word]
-    weekdays = [day for day in week if len(word) >= 3 and _WEEKDAYS[day.weekday()].startswith(word)]
-    return weekdays or [date.fromisoformat(word)]

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime, timedelta
 
 from sweepflow.errors import UsageError
 from sweepflow.resources.leases import Leases
@@ -17,15 +16,11 @@ from sweepflow.store.wakeup import wake
 from sweepflow.util.words import clock
 
 _LONGEST_DAYS = 366
-_EXAMPLES = 'write a length such as 4h, or a time such as 18:00, "mon 9am", "tomorrow 8am" or 2027-01-15'
-_WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b")
-# Numbers that could be a day or an hour, a day or a month.
-_AMBIGUOUS = re.compile(r"^([a-z]+ )?\d+$|^\d{1,2}[/.]\d")
 
 
 def lend(leases: Leases, gpus: str, until: str, to: str = "", *, now: bool = False) -> str:
     """Lend GPUs, given like "6,7" or "4-7", and return what was done, in words."""
-    chosen, moment = _gpus_named(leases, gpus), time_ahead(until)
+    chosen, moment = _gpus_named(leases, gpus), _end_of_loan(until)
     if to:
         try:
             pwd.getpwnam(to)
@@ -59,42 +54,16 @@ def publish_loans(leases: Leases, *, only_if_missing: bool = False) -> None:
         file.close()
 
 
-def time_ahead(text: str) -> float:
-    """Return the coming moment that a length or a local time names, in seconds since the epoch."""
-    from sweepflow.spec import duration_seconds
+def _end_of_loan(typed: str) -> float:
+    """Return the moment that a length or a local time names, in seconds since the epoch."""
+    # Imported here, so that `exec` starts without pendulum.
+    from sweepflow.spec.moments import local_now, seconds_until
 
-    words, now, moment = " ".join(text.lower().split()), time.time(), None
-    if ":" not in words:
-        with suppress(UsageError):
-            moment = now + duration_seconds(words)
-    if moment is None and not _AMBIGUOUS.search(words):
-        with suppress(ValueError, OverflowError):
-            moment = _next_time(words, datetime.fromtimestamp(now)).timestamp()
-    if moment is None:
-        raise UsageError(f"{text!r} is no clear time", _EXAMPLES)
-    if not now < moment < now + _LONGEST_DAYS * 86_400:
-        raise UsageError(f"{text!r} is {'past' if moment <= now else 'over a year ahead'}", _EXAMPLES)
-    return moment
-
-
-def _next_time(words: str, now: datetime) -> datetime:
-    """Return the time that the words name. A time of day or a weekday means the next such."""
-    from dateutil.parser import parse
-
-    today = now.replace(hour=0, minute=0, second=0, microsecond=0)
-    words = words.replace("noon", "12:00").replace("midnight", "0:00")
-    if named := re.match(r"(today|tomorrow) ?(?:at )?(.*)", words):
-        day = today + timedelta(days=named[1] == "tomorrow")
-        if named[2].isdecimal():
-            raise ValueError(words)
-        return parse(named[2], default=day) if named[2] else day
-    found = parse(words, default=today)
-    if found.timestamp() > now.timestamp():
-        return found
-    later = timedelta(days=7 if _WEEKDAY.search(words) else 1)
-    # With a date of its own, it comes out the same from any day.
-    again = parse(words, default=today + later)
-    return again if again != found or re.search(r"\d{4}", words) else found.replace(year=found.year + 1)
+    now = local_now()
+    left = seconds_until(typed, now, "--until", day_ends=False)
+    if left > _LONGEST_DAYS * 86_400:
+        raise UsageError(f"--until {typed} is over a year ahead", "name an earlier time")
+    return now.timestamp() + left
 
 
 def _gpus_named(leases: Leases, text: str) -> list[Gpu]:
